@@ -1,0 +1,39 @@
+/*
+ * Files that other users control. Every such file is opened through here, since its path
+ * may by now be a FIFO, a device, or a link out of its owner's root. Read them, never map
+ * them: a mapping of a file that is then truncated raises SIGBUS in the tracer.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+/* As a root_fd: our own root and working directory. */
+#define OWN_ROOT (-1)
+
+/* Equal for two looks at a file only if it has not changed between them. */
+struct file_identity {
+    uint64_t device;
+    uint64_t inode;
+    uint64_t size;
+    uint64_t modified_ns;
+    uint64_t changed_ns;
+};
+
+/*
+ * Opens a regular file to read, with the path and its links kept inside root_fd.
+ * Returns the descriptor, -EISDIR or -ENXIO for other kinds of file, or another -errno.
+ */
+int file_open(int root_fd, const char *path);
+
+int file_identify(int fd, struct file_identity *identity);
+
+/* The identity of the regular file that file_open() would open. */
+int file_identify_path(int root_fd, const char *path, struct file_identity *identity);
+
+/* Reads all of a range. -ENODATA if the file ends before it does. */
+int file_read_at(int fd, void *data, size_t size, uint64_t offset);
+
+int file_write_all(int fd, const void *data, size_t size);

@@ -1,0 +1,45 @@
+/*
+ * The store turns ELF files into modules, and keeps their indexes in the cache directory,
+ * or in memory where there is none. Any thread may call these, several at once.
+ */
+#pragma once
+
+#include "base/array.h"
+#include "base/reader.h"
+#include "object/source.h"
+#include "store/module.h"
+
+struct store;
+
+struct store_options {
+    const char *directory;  /* NULL for $SYMCACHE_DIR or the default */
+    const char *debug_path; /* NULL for $SYMCACHE_DEBUG_PATH or the default */
+};
+
+/* Touches no file until the first load. */
+int store_open(const struct store_options *options, struct store **store);
+
+/* Frees every module too. */
+void store_close(struct store *store);
+
+/*
+ * Finds or builds the given parts (enum module_part) of a file's index. The module needs
+ * the file no longer. -ENOEXEC if it is not ELF, -ESTALE if it changed while it was read,
+ * -EFBIG past a limit.
+ */
+int store_load(struct store *store, const struct object_source *source, unsigned parts,
+               struct module **module);
+
+/*
+ * Looks by build id for debug information that the module was built without: in the debug
+ * directories, then from debuginfod. Call it for a module that has a frame to name and no
+ * name or line for it. Only the first call for a module does any work, and it may take as
+ * long as debuginfod's time limit. Returns a better module, or the same one.
+ */
+struct module *store_improve(struct store *store, struct module *module);
+
+/* Appends a module for a recording. A light one has its layout and build id, and no names. */
+void store_export(const struct module *module, bool light, struct buffer *out);
+
+/* Copies and checks what store_export() wrote. -EBADMSG if damaged, -ENOTSUP if newer. */
+int store_import(struct store *store, struct bytes exported, struct module **module);

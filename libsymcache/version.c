@@ -1,0 +1,6 @@
+#include "symcache.h"
+
+const char *symcache_version(void)
+{
+    return SYMCACHE_VERSION;
+}

@@ -1,0 +1,16 @@
+# Each fuzz_NAME.c is a libFuzzer target when built with SYMCACHE_FUZZ (see scripts/fuzz).
+# Otherwise it is a test that replays the seeds and findings kept in corpus/NAME.
+file(GLOB fuzz_targets CONFIGURE_DEPENDS fuzz/fuzz_*.c)
+foreach(source ${fuzz_targets})
+  get_filename_component(name ${source} NAME_WE)
+  string(REPLACE "fuzz_" "" subject ${name})
+  add_executable(${name} ${source})
+  target_link_libraries(${name} unit_support)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fuzz)
+  if(SYMCACHE_FUZZ)
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    target_sources(${name} PRIVATE fuzz/replay.c)
+    add_test(NAME ${name} COMMAND ${name} ${CMAKE_CURRENT_SOURCE_DIR}/fuzz/corpus/${subject})
+  endif()
+endforeach()

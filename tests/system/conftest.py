@@ -1,0 +1,54 @@
+import ctypes
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from support import WORK, require
+
+CLONE_NEWNS = 0x20000
+OTHER_SUITES = {"0.23": "trixie", "0.27": "sid"}
+
+
+def pytest_configure():
+    """Gives the tests mounts of their own, with tracefs among them."""
+    if os.geteuid() == 0 and ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0:
+        subprocess.run(["mount", "--make-rprivate", "/"], check=False)
+        if not os.path.ismount("/sys/kernel/tracing"):
+            subprocess.run(["mount", "-t", "tracefs", "tracefs", "/sys/kernel/tracing"],
+                           check=False)
+
+
+@pytest.fixture(autouse=True)
+def cache_dir(tmp_path, monkeypatch):
+    """Each test starts with an empty cache, and with none of the user's settings."""
+    for name in list(os.environ):
+        if name.startswith(("SYMCACHE", "DEBUGINFOD", "BPFTRACE")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("SYMCACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def can_trace():
+    require(os.geteuid() == 0, "tracing needs root")
+    require(os.path.exists("/sys/kernel/tracing/events/syscalls"), "no system-call tracepoints")
+
+
+@pytest.fixture
+def bpftrace(can_trace):
+    """The installed bpftrace."""
+    path = shutil.which("bpftrace")
+    require(path, "bpftrace is not installed")
+    return path
+
+
+@pytest.fixture(params=["installed", *OTHER_SUITES])
+def each_bpftrace(request, bpftrace):
+    """The installed bpftrace, then those of later Debian suites."""
+    if request.param == "installed":
+        return bpftrace
+    path = WORK / "bin" / f"bpftrace-{OTHER_SUITES[request.param]}"
+    require(path.exists(), f"no bpftrace {request.param}: run scripts/get-other-bpftrace")
+    return str(path)
