@@ -1,0 +1,27 @@
+/* The function table that Go's runtime needs for its own stack traces, and so survives strip. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct elf_file;
+struct go_table;
+
+struct go_function {
+    const char *name; /* as the file has it, so maybe not printable; lives as long as the table */
+    uint64_t start;
+    uint64_t size;
+};
+
+/*
+ * Reads the table, with or without section headers. Quick for a file that is not Go, which
+ * gives -ENOENT. -EFBIG past a limit. Close the table before the file.
+ */
+int go_open(struct elf_file *elf, struct go_table **table);
+void go_close(struct go_table *table);
+
+size_t go_function_count(const struct go_table *table);
+
+/* Functions are in order of address. False if this one is damaged. */
+bool go_function_at(const struct go_table *table, size_t index, struct go_function *function);

@@ -1,0 +1,28 @@
+/* Source lines and inlined calls, reduced to a blob that is used in place. */
+#pragma once
+
+#include "base/array.h"
+#include "base/reader.h"
+#include "symcache.h"
+
+struct elf_file;
+struct go_table;
+
+/*
+ * Appends the blob. debug is the file that has the DWARF (the file itself, or its debug file),
+ * and shared is that file's dwz file. Any of the three sources may be NULL. Appends nothing if
+ * they describe no code. -EFBIG past a limit, or an error of reading the files.
+ */
+int lines_build(struct elf_file *debug, struct elf_file *shared, struct go_table *go,
+                struct buffer *out);
+
+/*
+ * The source position of an address, then of each call that it was inlined into. Returns how
+ * many it stored. The blob may be empty or damaged, and needs no alignment. Strings point into
+ * it; they are printable, and not demangled.
+ *
+ * The last entry is the function that the code is in. Prefer the symbol table's name and offset
+ * for it: its function is NULL where only a line is known, as for assembly.
+ */
+size_t lines_find(struct bytes blob, uint64_t address, struct symcache_line *lines,
+                  size_t capacity);
