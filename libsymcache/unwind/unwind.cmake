@@ -1,0 +1,1 @@
+target_sources(symcache_objects PRIVATE unwind/table.c)
