@@ -1,0 +1,280 @@
+#include "process/jit.h"
+
+#include <errno.h>
+#include <sys/queue.h>
+#include <sys/resource.h>
+
+#include "base/cleanup.h"
+#include "base/clock.h"
+#include "process/jit_file.h"
+
+/* A new process is looked at often: it may write its map, run and remove it within moments. */
+#define SHORTEST_INTERVAL (2 * MILLISECOND)
+#define LONGEST_INTERVAL (100 * MILLISECOND)
+#define INTERVAL_PER_FOLLOWER MILLISECOND /* so at most 1,000 looks a second in the long run */
+#define POLL_TIME (2 * MILLISECOND)
+#define LOOKS_PER_REFRESH 16 /* /proc costs ten times what a look at the file does */
+
+/* Searches look at the files each time, until they come faster than this for long. */
+#define SEARCH_INTERVAL MILLISECOND
+#define SEARCH_BURST 64
+
+enum {
+    MAX_FILES = 5, /* the map, and the dumps of several runtimes in one process */
+    MAX_DESCRIPTORS = 1024,
+    BRIEF_READ = 1 << 20,
+};
+
+/* What a jit needs only while it has files to read. */
+struct follower {
+    LIST_ENTRY(follower) link;
+    struct jit *jit;
+    struct jit_writer writer;
+    ARRAY(struct jit_file) files;
+    bool is_ending;
+    unsigned looks;
+    uint64_t since_ns;
+    uint64_t due_ns;
+    uint64_t searched_ns; /* runs ahead of the clock by the searches of a burst */
+};
+
+struct jit {
+    LIST_ENTRY(jit) link;
+    struct jit_watch *watch;
+    struct follower *follower;
+    struct jit_symbols symbols;
+};
+
+struct jit_watch {
+    LIST_HEAD(, jit) jits;
+    LIST_HEAD(, follower) followers;
+    size_t follower_count;
+    uint64_t due_ns; /* no follower is due before this */
+    struct jit_names names;
+    struct jit_files files;
+};
+
+struct jit_watch *jit_watch_new(void)
+{
+    struct jit_watch *watch = calloc(1, sizeof(*watch));
+    struct rlimit limit;
+    if (watch && !getrlimit(RLIMIT_NOFILE, &limit)) {
+        rlim_t share = limit.rlim_cur / 8;
+        watch->files.max_descriptors = share < MAX_DESCRIPTORS ? share : MAX_DESCRIPTORS;
+    }
+    return watch;
+}
+
+void jit_watch_free(struct jit_watch *watch)
+{
+    if (!watch)
+        return;
+    for (struct jit *jit = LIST_FIRST(&watch->jits), *next; jit; jit = next) {
+        next = LIST_NEXT(jit, link);
+        jit_drop(jit);
+    }
+    jit_names_free(&watch->names);
+    free(watch);
+}
+
+static void stop_following(struct jit *jit)
+{
+    struct follower *follower = TAKE_POINTER(jit->follower);
+    for (size_t i = 0; i < follower->files.count; i++)
+        jit_file_close(&follower->files.items[i]);
+    LIST_REMOVE(follower, link);
+    jit->watch->follower_count--;
+    free(follower->files.items);
+    free(follower);
+}
+
+static struct jit_file *add_file(struct jit *jit, const char *path, bool is_dump)
+{
+    struct follower *follower = jit->follower;
+    if (follower->files.count == MAX_FILES || !array_reserve(&follower->files, 1))
+        return NULL;
+    struct jit_file *file = &follower->files.items[follower->files.count];
+    if (!jit_file_init(file, &jit->watch->files, &follower->writer, &jit->symbols, path, is_dump))
+        return NULL;
+    follower->files.count++;
+    return file;
+}
+
+/*
+ * Asks /proc where the files are now: the process may have changed its root or its mounts.
+ * If it left before we could ask, and had no pids of its own, our root is the only guess.
+ */
+static void locate_files(struct follower *follower)
+{
+    struct jit_writer *writer = &follower->writer;
+    AUTO_CLOSE int root = jit_writer_refresh(writer);
+    bool may_guess = !follower->looks && writer->started_ns &&
+                     (!writer->own_pid || writer->own_pid == writer->pid);
+    if (!follower->files.count) {
+        char path[32];
+        snprintf(path, sizeof(path), "/tmp/perf-%d.map", writer->own_pid ?: writer->pid);
+        add_file(follower->jit, path, false);
+    }
+    for (size_t i = 0; i < follower->files.count; i++) {
+        if (root >= 0 || may_guess)
+            jit_file_locate(&follower->files.items[i], root >= 0 ? root : OWN_ROOT);
+    }
+}
+
+static void schedule(struct follower *follower, bool is_behind)
+{
+    struct jit_watch *watch = follower->jit->watch;
+    uint64_t now = now_ns(), interval = (now - follower->since_ns) / 4;
+    uint64_t longest = watch->follower_count * INTERVAL_PER_FOLLOWER;
+    longest = longest > LONGEST_INTERVAL ? longest : LONGEST_INTERVAL;
+    interval = interval < longest ? interval : longest;
+    follower->due_ns =
+        now + (is_behind || interval < SHORTEST_INTERVAL ? SHORTEST_INTERVAL : interval);
+    if (follower->due_ns < watch->due_ns)
+        watch->due_ns = follower->due_ns;
+}
+
+/* Reads what is new, and ends the follower if nothing more can come. */
+static void look(struct jit *jit, bool must_locate, int64_t budget)
+{
+    struct follower *follower = jit->follower;
+    must_locate |= follower->looks % LOOKS_PER_REFRESH == 0;
+    for (size_t i = 0; i < follower->files.count; i++)
+        must_locate |= !jit_file_is_located(&follower->files.items[i]);
+    if (must_locate)
+        locate_files(follower);
+    follower->looks++;
+
+    /* Noted before reading, so that the process cannot write between our last read and its end. */
+    follower->is_ending |= follower->writer.has_exited;
+    bool is_behind = false;
+    for (size_t i = 0; i < follower->files.count; i++) {
+        jit_file_read(&follower->files.items[i], &budget);
+        is_behind |= follower->files.items[i].is_behind;
+    }
+    /* The map's dump may be announced next, even if the process is gone. */
+    if (follower->is_ending && !is_behind && follower->looks > 1)
+        stop_following(jit);
+    else
+        schedule(follower, is_behind);
+}
+
+int jit_watch_poll(struct jit_watch *watch)
+{
+    uint64_t start = now_ns();
+    if (start >= watch->due_ns) {
+        watch->due_ns = UINT64_MAX;
+        for (struct follower *follower = LIST_FIRST(&watch->followers), *next; follower;
+             follower = next) {
+            next = LIST_NEXT(follower, link);
+            /* Looking a little early lets followers share a wake-up. */
+            uint64_t early = (start - follower->since_ns) / 16;
+            early = early < LONGEST_INTERVAL / 4 ? early : LONGEST_INTERVAL / 4;
+            if (follower->due_ns <= start + early && now_ns() - start < POLL_TIME)
+                look(follower->jit, false, BRIEF_READ);
+            else if (follower->due_ns < watch->due_ns)
+                watch->due_ns = follower->due_ns;
+        }
+    }
+    if (!watch->follower_count)
+        return -1;
+    uint64_t now = now_ns();
+    return watch->due_ns > now ? (int)((watch->due_ns - now) / MILLISECOND) + 1 : 1;
+}
+
+struct jit *jit_follow(struct jit_watch *watch, int pid, uint64_t started_ns)
+{
+    struct jit *jit = calloc(1, sizeof(*jit));
+    struct follower *follower = pid ? calloc(1, sizeof(*follower)) : NULL;
+    if (!jit || (pid && !follower)) {
+        free(jit);
+        free(follower);
+        return NULL;
+    }
+    *jit = (struct jit){.watch = watch, .follower = follower, .symbols.names = &watch->names};
+    LIST_INSERT_HEAD(&watch->jits, jit, link);
+    if (follower) {
+        *follower = (struct follower){
+            .jit = jit, .writer = {.pid = pid, .started_ns = started_ns}, .since_ns = now_ns()};
+        LIST_INSERT_HEAD(&watch->followers, follower, link);
+        watch->follower_count++;
+        look(jit, true, 0);
+    }
+    return jit;
+}
+
+void jit_add_dump(struct jit *jit, const char *path)
+{
+    struct follower *follower = jit->follower;
+    if (!follower || path[0] != '/')
+        return;
+    for (size_t i = 0; i < follower->files.count; i++) {
+        const struct jit_file *file = &follower->files.items[i];
+        size_t length = strlen(file->directory);
+        if (!strncmp(path, file->directory, length) && !strcmp(path + length, file->name))
+            return;
+    }
+    struct jit_file *dump = add_file(jit, path, true);
+    if (!dump)
+        return;
+    if (follower->writer.has_exited && follower->files.items[0].is_in_our_root)
+        jit_file_locate(dump, OWN_ROOT);
+    look(jit, true, 0);
+}
+
+void jit_finish(struct jit *jit)
+{
+    if (jit->follower) {
+        jit->follower->is_ending = true;
+        look(jit, true, BRIEF_READ);
+    }
+}
+
+void jit_drop(struct jit *jit)
+{
+    if (!jit)
+        return;
+    if (jit->follower)
+        stop_following(jit);
+    jit_symbols_free(&jit->symbols);
+    LIST_REMOVE(jit, link);
+    free(jit);
+}
+
+static void look_before_search(struct jit *jit)
+{
+    struct follower *follower = jit->follower;
+    uint64_t now = now_ns();
+    if (follower->searched_ns > now + SEARCH_BURST * SEARCH_INTERVAL)
+        return;
+    follower->searched_ns =
+        (follower->searched_ns > now ? follower->searched_ns : now) + SEARCH_INTERVAL;
+    look(jit, false, INT64_MAX);
+}
+
+size_t jit_find(struct jit *jit, uint64_t address, struct jit_symbol *found, size_t capacity)
+{
+    if (jit->follower)
+        look_before_search(jit);
+    size_t count = jit_symbols_find(&jit->symbols, address, found, capacity);
+    struct jit_file *map = jit->follower ? jit->follower->files.items : NULL;
+    if (!count && map && jit_file_has_settled(map))
+        count = jit_symbols_find(&map->last_line, address, found, capacity);
+    return count;
+}
+
+int jit_add(struct jit *jit, uint64_t start, uint64_t size, const char *name)
+{
+    return jit_symbols_add(&jit->symbols, start, size, name, strlen(name));
+}
+
+size_t jit_visit(struct jit *jit, size_t from, jit_visitor visit, void *context)
+{
+    if (jit->follower)
+        look(jit, false, INT64_MAX);
+    for (; from < jit->symbols.entries.count; from++) {
+        struct jit_symbol symbol = jit_symbols_at(&jit->symbols, from);
+        visit(&symbol, context);
+    }
+    return from;
+}

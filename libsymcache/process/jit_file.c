@@ -1,0 +1,253 @@
+#include "process/jit_file.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/openat2.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <xxhash.h>
+
+#include "base/cleanup.h"
+#include "base/clock.h"
+#include "base/log.h"
+
+#define MAX_MAP_SIZE (256ULL << 20)
+#define MAX_DUMP_SIZE (4ULL << 30)
+#define SETTLING_TIME SECOND
+
+enum {
+    FINGERPRINT_SIZE = 256,
+    STDIO_BLOCK = 4096,
+};
+
+static void replace_descriptor(struct jit_file *file, int *held, int fd)
+{
+    if (*held >= 0) {
+        close(*held);
+        file->shared->descriptors--;
+    }
+    *held = fd < 0 ? -1 : fd;
+    file->shared->descriptors += fd >= 0;
+}
+
+bool jit_file_init(struct jit_file *file, struct jit_files *shared, struct jit_writer *writer,
+                   struct jit_symbols *symbols, const char *path, bool is_dump)
+{
+    const char *name = strrchr(path, '/') + 1;
+    char *both;
+    if (asprintf(&both, "%.*s%c%s", (int)(name - path), path, '\0', name) < 0)
+        return false;
+    *file = (struct jit_file){.shared = shared,
+                              .writer = writer,
+                              .symbols = symbols,
+                              .directory = both,
+                              .name = both + (name - path) + 1,
+                              .is_dump = is_dump,
+                              .directory_fd = -1,
+                              .fd = -1,
+                              .last_line.names = symbols->names};
+    return true;
+}
+
+static bool is_same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+void jit_file_locate(struct jit_file *file, int root_fd)
+{
+    if (root_fd == OWN_ROOT) {
+        file->is_in_our_root = true;
+        return;
+    }
+    struct open_how how = {.flags = O_PATH | O_DIRECTORY | O_CLOEXEC,
+                           .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
+    AUTO_CLOSE int fd = (int)syscall(SYS_openat2, root_fd, file->directory, &how, sizeof(how));
+    struct stat theirs, ours;
+    if (fd < 0 || fstat(fd, &theirs))
+        return;
+    /* A jitdump's directory is the writer's choice, and could later be a link out of its root. */
+    file->is_in_our_root =
+        !file->is_dump && !stat(file->directory, &ours) && is_same_file(&theirs, &ours);
+    replace_descriptor(file, &file->directory_fd, file->is_in_our_root ? -1 : take_fd(&fd));
+}
+
+bool jit_file_is_located(const struct jit_file *file)
+{
+    return file->is_in_our_root || file->directory_fd >= 0;
+}
+
+/* Of the first and last bytes before the offset: they tell a new text from one that grew. */
+static uint64_t take_fingerprint(const struct jit_file *file)
+{
+    uint8_t ends[2 * FINGERPRINT_SIZE];
+    size_t size = file->offset < FINGERPRINT_SIZE ? file->offset : FINGERPRINT_SIZE;
+    if (file_read_at(file->fd, ends, size, 0) ||
+        file_read_at(file->fd, ends + size, size, file->offset - size))
+        return 0;
+    return XXH3_64bits(ends, 2 * size);
+}
+
+static bool was_written_anew(const struct jit_file *file, const struct file_identity *now)
+{
+    if (now->device != file->seen.device || now->inode != file->seen.inode)
+        return true;
+    if (now->size == file->seen.size && now->modified_ns != file->seen.modified_ns)
+        return true;
+    return now->size < file->offset || take_fingerprint(file) != file->fingerprint;
+}
+
+static void keep_last_line(struct jit_file *file)
+{
+    if (file->last_line.entries.count) {
+        struct jit_symbol last = jit_symbols_at(&file->last_line, 0);
+        jit_symbols_add(file->symbols, last.start, last.size, last.name, strlen(last.name));
+    }
+    jit_symbols_free(&file->last_line);
+}
+
+static void start_over(struct jit_file *file, const struct file_identity *now)
+{
+    if (jit_file_has_settled(file))
+        keep_last_line(file);
+    if (file->offset)
+        jit_symbols_sort(file->symbols); /* most of them will come again */
+    file->parser = (struct jit_parser){0};
+    file->offset = 0;
+    /* The program may append to what an earlier one left, as Python does. */
+    if (!file->is_dump && jit_writer_started_after(file->writer, now->modified_ns))
+        file->offset = now->size;
+}
+
+/* Returns how far it got. */
+static uint64_t parse_piece(struct jit_file *file, struct bytes piece)
+{
+    uint64_t left = file->seen.size - file->offset;
+    if (file->is_dump)
+        return jit_parse_dump(&file->parser, piece, left, file->symbols);
+    size_t done = jit_parse_map(&file->parser, piece, file->symbols);
+    /* A file that ends with a block of stdio's was cut there, and its last name with it. */
+    jit_symbols_free(&file->last_line);
+    if (piece.size == left && file->seen.size % STDIO_BLOCK)
+        jit_parse_map_line((struct bytes){piece.data + done, piece.size - done}, &file->last_line);
+    return done;
+}
+
+static void parse_rest(struct jit_file *file, int64_t *budget)
+{
+    uint64_t limit = file->is_dump ? MAX_DUMP_SIZE : MAX_MAP_SIZE;
+    while (file->offset < file->seen.size) {
+        if (file->seen.size > limit || file->symbols->is_full) {
+            log_once("%s%s is past the limits on generated code, so the rest of it is not read",
+                     file->directory, file->name);
+            return;
+        }
+        if (*budget <= 0) {
+            file->is_behind = true;
+            return;
+        }
+        uint64_t left = file->seen.size - file->offset;
+        uint8_t *piece = file->shared->piece;
+        size_t size = left < sizeof(file->shared->piece) ? left : sizeof(file->shared->piece);
+        if (file_read_at(file->fd, piece, size, file->offset))
+            return;
+        *budget -= (int64_t)size;
+        uint64_t done = parse_piece(file, (struct bytes){piece, size});
+        file->offset += done;
+        if (!done || size == left)
+            return;
+    }
+}
+
+static void read_open_file(struct jit_file *file, int64_t *budget)
+{
+    struct file_identity now;
+    bool was_behind = file->is_behind;
+    file->is_behind = false;
+    if (file_identify(file->fd, &now) || (!was_behind && !memcmp(&now, &file->seen, sizeof(now))))
+        return;
+    uint64_t replaced_ns = file->writer->replaced_ns;
+    if (replaced_ns && now.modified_ns >= replaced_ns)
+        return;
+    if (was_written_anew(file, &now)) {
+        start_over(file, &now);
+        jit_symbols_free(&file->last_line);
+    }
+    file->seen = now;
+    parse_rest(file, budget);
+    file->fingerprint = take_fingerprint(file);
+}
+
+static bool is_news(const struct jit_file *file, const struct stat *named)
+{
+    if (named->st_dev != file->seen.device || named->st_ino != file->seen.inode)
+        return true;
+    uint64_t modified_ns =
+        (uint64_t)named->st_mtim.tv_sec * SECOND + (uint64_t)named->st_mtim.tv_nsec;
+    return file->fd < 0 && (file->is_behind || (uint64_t)named->st_size != file->seen.size ||
+                            modified_ns != file->seen.modified_ns);
+}
+
+/* Anyone can make a link in /tmp to a file of a trusted owner, so no link is taken. */
+static bool is_trusted(const struct jit_file *file, const struct stat *named)
+{
+    if (!jit_writer_trusts(file->writer, named->st_uid)) {
+        /* It may have changed its user since we last looked. */
+        AUTO_CLOSE int root = jit_writer_refresh(file->writer);
+    }
+    if (S_ISREG(named->st_mode) && named->st_nlink <= 1 &&
+        jit_writer_trusts(file->writer, named->st_uid))
+        return true;
+    log_once("ignoring %s%s: it is not a plain file of the user who runs process %d",
+             file->directory, file->name, file->writer->pid);
+    return false;
+}
+
+/* Opens what the name leads to now, if that has more to tell than the descriptor we hold. */
+static bool open_by_name(struct jit_file *file)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof(path), "%s%s", file->is_in_our_root ? file->directory : "", file->name);
+    struct stat named, opened;
+    if (!jit_file_is_located(file) ||
+        fstatat(file->is_in_our_root ? AT_FDCWD : file->directory_fd, path, &named,
+                AT_SYMLINK_NOFOLLOW) ||
+        !is_news(file, &named) || !is_trusted(file, &named))
+        return false;
+    AUTO_CLOSE int fd = file_open(file->is_in_our_root ? OWN_ROOT : file->directory_fd, path);
+    if (fd < 0 || fstat(fd, &opened) || !is_same_file(&named, &opened) ||
+        opened.st_uid != named.st_uid)
+        return false;
+    replace_descriptor(file, &file->fd, take_fd(&fd));
+    return true;
+}
+
+void jit_file_read(struct jit_file *file, int64_t *budget)
+{
+    if (file->fd >= 0)
+        read_open_file(file, budget);
+    if (file->fd < 0 || !file->is_behind) {
+        if (open_by_name(file))
+            read_open_file(file, budget);
+        else
+            file->is_behind = false;
+    }
+    if (file->shared->descriptors > file->shared->max_descriptors)
+        replace_descriptor(file, &file->fd, -1);
+    if (file->shared->descriptors > file->shared->max_descriptors)
+        replace_descriptor(file, &file->directory_fd, -1);
+}
+
+bool jit_file_has_settled(const struct jit_file *file)
+{
+    return file->last_line.entries.count &&
+           clock_ns(CLOCK_REALTIME) > file->seen.modified_ns + SETTLING_TIME;
+}
+
+void jit_file_close(struct jit_file *file)
+{
+    keep_last_line(file);
+    replace_descriptor(file, &file->fd, -1);
+    replace_descriptor(file, &file->directory_fd, -1);
+    free(file->directory);
+}
