@@ -8,10 +8,16 @@
 struct elf_file;
 struct go_table;
 
+enum go_function_flags {
+    GO_TOP_FRAME = 1 << 0, /* has no caller */
+    GO_WRITES_SP = 1 << 1, /* switches stacks, so its frame sizes do not lead to its caller */
+};
+
 struct go_function {
     const char *name; /* as the file has it, so maybe not printable; lives as long as the table */
     uint64_t start;
     uint64_t size;
+    uint8_t flags; /* 0 before Go 1.17 */
 };
 
 /*
@@ -23,5 +29,10 @@ void go_close(struct go_table *table);
 
 size_t go_function_count(const struct go_table *table);
 
-/* Functions are in order of address. False if this one is damaged. */
+/* Functions are in order of address. False if this one is damaged, or is not Go's own. */
 bool go_function_at(const struct go_table *table, size_t index, struct go_function *function);
+
+/* Visits, in order, how far the stack pointer is below where it was at the function's start. */
+bool go_visit_frame_sizes(const struct go_table *table, size_t index,
+                          void (*visit)(uint64_t start, uint64_t end, int64_t size, void *context),
+                          void *context);

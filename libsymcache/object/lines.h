@@ -26,3 +26,6 @@ int lines_build(struct elf_file *debug, struct elf_file *shared, struct go_table
  */
 size_t lines_find(struct bytes blob, uint64_t address, struct symcache_line *lines,
                   size_t capacity);
+
+/* lines_find() takes the strings on trust, so check a blob that someone else made. */
+bool lines_are_printable(struct bytes blob);
