@@ -43,3 +43,9 @@ void store_export(const struct module *module, bool light, struct buffer *out);
 
 /* Copies and checks what store_export() wrote. -EBADMSG if damaged, -ENOTSUP if newer. */
 int store_import(struct store *store, struct bytes exported, struct module **module);
+
+/*
+ * Names the directory that store_open() would use (directory is as in its options), and creates
+ * nothing. Returns NULL if it can be used, or else the reason.
+ */
+const char *store_check_directory(const char *directory, char *path, size_t size);

@@ -1,0 +1,57 @@
+/* Gathers a file's symbols from all of its sources, and settles them into one sorted list. */
+#pragma once
+
+#include "object/elf.h"
+
+#define MAX_SYMBOLS (1U << 24)
+#define MAX_NAME_BYTES (1U << 30)
+
+struct go_table;
+
+/* Of the aliases at one address, the one whose demerits add up to least gives the name. */
+enum symbol_demerit {
+    SYMBOL_LOCAL = 1 << 0,
+    SYMBOL_OLD_VERSION = 1 << 1,
+    SYMBOL_UNTYPED = 1 << 2,
+    SYMBOL_IFUNC = 1 << 3, /* its address is that of the resolver, not of the function */
+};
+
+struct symbol {
+    uint64_t start;
+    uint32_t size;
+    uint32_t name; /* an offset into names; 0 for a function known only by its bounds */
+    uint32_t room; /* for a size of 0: how far it may reach without call-frame information */
+    uint8_t demerits;
+    bool is_code;
+    bool ends_with_call;
+};
+
+struct symbol_list {
+    ARRAY(struct symbol) symbols;
+    struct buffer names;
+    unsigned name_sources; /* string tables in names; several hold much that is not used */
+    bool has_symtab;       /* so local functions are listed too */
+};
+
+/* Everything, settled. debug and go may be NULL. */
+int symbols_collect(struct elf_file *elf, struct elf_file *debug, struct go_table *go,
+                    struct symbol_list *list);
+
+void symbols_free(struct symbol_list *list);
+
+/* The steps of symbols_collect(). They pass over what is damaged, and fail only past a limit
+ * or for want of memory. */
+int symbols_reserve(struct symbol_list *list, uint64_t symbols, uint64_t name_bytes);
+int symbols_add(struct symbol_list *list, struct symbol symbol, const char *name,
+                const char *suffix);
+int symbols_add_symtab(struct symbol_list *list, struct elf_file *elf);
+int symbols_add_minidebuginfo(struct symbol_list *list, struct elf_file *elf);
+
+/*
+ * Sorts by start, outer symbols first, keeps one name of each set of aliases, and sizes the
+ * symbols that have no size. bounds, whose symbols have no names, fills the gaps; it is sorted.
+ */
+int symbols_settle(struct symbol_list *list, struct symbol_list *bounds);
+
+/* The index of the first symbol of a settled list that starts at or after an address. */
+size_t symbols_first_from(const struct symbol_list *list, uint64_t address);

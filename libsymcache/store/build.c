@@ -1,0 +1,186 @@
+#include "store/build.h"
+
+#include <errno.h>
+#include <limits.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "object/calls.h"
+#include "object/go.h"
+#include "object/lines.h"
+#include "store/symbol_index.h"
+#include "unwind/table.h"
+
+void index_inputs_close(struct index_inputs *inputs)
+{
+    elf_file_close(inputs->dwz);
+    elf_file_close(inputs->debug);
+    elf_file_close(inputs->elf);
+}
+
+struct elf_file *index_inputs_dwarf(const struct index_inputs *inputs)
+{
+    if (inputs->elf && elf_file_section(inputs->elf, ".debug_info"))
+        return inputs->elf;
+    return inputs->debug && elf_file_section(inputs->debug, ".debug_info") ? inputs->debug : NULL;
+}
+
+/* An index that lacks something for a passing reason must not be kept. */
+static int passing_error(const struct index_inputs *inputs)
+{
+    struct elf_file *files[] = {inputs->elf, inputs->debug, inputs->dwz};
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        if (files[i] && files[i]->passing_error)
+            return files[i]->passing_error;
+    }
+    return 0;
+}
+
+static void add_layout(struct elf_file *elf, const char *path, struct index_draft *draft)
+{
+    draft->header.file_hash = elf->headers_hash;
+    debugfile_reference(elf, &draft->header.debug);
+    const struct elf_segment *first = elf_file_segment(elf, PT_LOAD);
+    draft->header.base = first ? first->address - first->offset : 0;
+    for (size_t i = 0; i < elf->segment_count; i++) {
+        const struct elf_segment *segment = &elf->segments[i];
+        struct index_segment code = {segment->offset, segment->file_size, segment->address};
+        if (segment->type == PT_LOAD && segment->flags & PF_X)
+            buffer_append(&draft->pieces[PIECE_SEGMENTS], &code, sizeof(code));
+    }
+    buffer_append(&draft->pieces[PIECE_PATH], path, strnlen(path, PATH_MAX));
+}
+
+/* The file is still good for names without an optional piece. */
+static int keep_optional(int error, struct buffer *piece, const char *what, const char *path)
+{
+    if (!error || error == -ENOMEM)
+        return error;
+    if (error == -EFBIG)
+        log_message("%s: left out its %s, which are past a limit", path, what);
+    buffer_free(piece);
+    return 0;
+}
+
+static int add_lines(const struct index_inputs *inputs, struct go_table *go,
+                     struct index_draft *draft)
+{
+    struct buffer *lines = &draft->pieces[PIECE_LINES];
+    return keep_optional(lines_build(index_inputs_dwarf(inputs), inputs->dwz, go, lines), lines,
+                         "source lines", inputs->path);
+}
+
+static int add_symbols(struct symbol_list *list, const struct index_inputs *inputs,
+                       struct index_draft *draft)
+{
+    draft->header.flags |= (list->has_symtab ? INDEX_HAS_SYMTAB : 0) |
+                           (inputs->debug ? INDEX_HAS_DEBUG_FILE : 0) |
+                           (index_inputs_dwarf(inputs) ? INDEX_HAS_DWARF : 0);
+    return symbol_index_build(list, draft);
+}
+
+static void close_go(struct go_table **go)
+{
+    if (*go)
+        go_close(*go);
+}
+
+int index_build(const struct index_inputs *inputs, unsigned parts, struct index_draft *draft)
+{
+    struct elf_file *elf = inputs->elf;
+    draft->header.parts = parts;
+    add_layout(elf, inputs->path, draft);
+    CLEANUP(close_go) struct go_table *go = NULL;
+    if (go_open(elf, &go) == -ENOMEM)
+        return -ENOMEM;
+
+    CLEANUP(symbols_free) struct symbol_list list = {0};
+    int error = symbols_collect(elf, inputs->debug, go, &list);
+    if (!error)
+        error = add_symbols(&list, inputs, draft);
+    if (!error && parts & MODULE_LINES)
+        error = add_lines(inputs, go, draft);
+    struct buffer *unwind = &draft->pieces[PIECE_UNWIND];
+    if (!error && parts & MODULE_UNWIND)
+        error = keep_optional(unwind_table_compile(elf, inputs->debug, unwind), unwind,
+                              "unwind rules", inputs->path);
+    if (!error && parts & MODULE_CALLS && elf->type == ET_EXEC)
+        error = calls_build(elf, &draft->pieces[PIECE_CALLS]);
+    return error ? error : passing_error(inputs);
+}
+
+static void copy_piece(const struct index *from, enum piece piece, struct index_draft *draft)
+{
+    buffer_append(&draft->pieces[piece], from->pieces[piece].data, from->pieces[piece].size);
+}
+
+void index_build_light(const struct index *full, struct index_draft *draft)
+{
+    draft->header = full->header;
+    draft->header.flags = INDEX_IS_LIGHT;
+    copy_piece(full, PIECE_PATH, draft);
+    copy_piece(full, PIECE_SEGMENTS, draft);
+}
+
+static int add_old_symbols(const struct symbol_index *old, struct symbol_list *list,
+                           struct symbol_list *bounds)
+{
+    int error = symbols_reserve(list, old->count, old->names_size);
+    if (error)
+        return error;
+    size_t names_start = list->names.count;
+    buffer_append(&list->names, old->names, old->names_size);
+    list->name_sources++;
+    for (size_t i = 0; i < old->count; i++) {
+        struct module_symbol known;
+        symbol_index_at(old, i, &known);
+        /* Where the debug file has the same symbol, it knows more of the aliases. */
+        struct symbol symbol = {.start = known.start,
+                                .size = known.size,
+                                .name = known.name ? names_start + (known.name - old->names) : 0,
+                                .demerits = SYMBOL_UNTYPED,
+                                .is_code = true};
+        struct symbol_list *into = known.name ? list : bounds;
+        if (!array_push(&into->symbols, symbol))
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+/* A debug file holds no code, so only the old index knows which functions end in a call. */
+static void keep_final_calls(const struct symbol_index *old, struct symbol_list *list)
+{
+    for (size_t i = 0; i < list->symbols.count; i++) {
+        struct symbol *symbol = &list->symbols.items[i];
+        uint64_t end = symbol->start + symbol->size;
+        struct module_symbol known;
+        if (symbol_index_find(old, end - 1, &known) && known.start + known.size == end)
+            symbol->ends_with_call = known.ends_with_call;
+        else /* unknown; to say yes makes the address after it ambiguous, and never misnamed */
+            symbol->ends_with_call = symbol->is_code;
+    }
+}
+
+int index_build_improved(const struct index *old, const struct index_inputs *inputs,
+                         struct index_draft *draft)
+{
+    index_build_light(old, draft);
+    draft->header.flags = 0;
+    copy_piece(old, PIECE_UNWIND, draft);
+    copy_piece(old, PIECE_CALLS, draft);
+
+    struct symbol_index known = symbol_index_of(old);
+    CLEANUP(symbols_free) struct symbol_list list = {0};
+    CLEANUP(symbols_free) struct symbol_list bounds = {0};
+    int error = symbols_add_symtab(&list, inputs->debug);
+    if (error || (error = add_old_symbols(&known, &list, &bounds)) ||
+        (error = symbols_settle(&list, &bounds)))
+        return error;
+    keep_final_calls(&known, &list);
+    error = add_symbols(&list, inputs, draft);
+    if (!error && old->header.parts & MODULE_LINES)
+        error = add_lines(inputs, NULL, draft);
+    if (!draft->pieces[PIECE_LINES].count)
+        copy_piece(old, PIECE_LINES, draft);
+    return error ? error : passing_error(inputs);
+}

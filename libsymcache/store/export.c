@@ -1,0 +1,43 @@
+/* Modules in recordings. What is exported is the index, exactly as the cache stores it. */
+#include <errno.h>
+#include <limits.h>
+
+#include "object/string_table.h"
+#include "store/private.h"
+
+void store_export(const struct module *module, bool light, struct buffer *out)
+{
+    struct index index = module->entry.index;
+    CLEANUP(index_draft_free) struct index_draft draft = {0};
+    if (light || !module_is_intact(module)) {
+        index_build_light(&module->entry.index, &draft);
+        out->failed |= index_finish(&draft, &index) != 0;
+    }
+    if (!out->failed)
+        index_append(&index, out);
+}
+
+int store_import(struct store *store, struct bytes exported, struct module **module)
+{
+    struct index index = {0};
+    if (exported.size)
+        memcpy(&index.header, exported.data,
+               exported.size < sizeof(index.header) ? exported.size : sizeof(index.header));
+    int error = index_check_header(&index.header, exported.size);
+    if (error)
+        return error;
+    index_place(&index, exported.data);
+    struct bytes names = index.pieces[PIECE_NAMES], stored_path = index.pieces[PIECE_PATH];
+    if (!index_is_intact(&index) || stored_path.size > PATH_MAX ||
+        !string_table_is_printable((const char *)names.data, names.size))
+        return -EBADMSG;
+
+    CLEANUP(index_draft_free) struct index_draft draft = {.header = index.header};
+    for (size_t i = 0; i < PIECE_COUNT; i++)
+        buffer_append(&draft.pieces[i], index.pieces[i].data, index.pieces[i].size);
+    /* A light module has no names to lose, so it takes lines too if its debug file has them. */
+    if (draft.header.flags & INDEX_IS_LIGHT)
+        draft.header.parts |= MODULE_LINES;
+    AUTO_FREE char *path = strndup((const char *)stored_path.data, stored_path.size);
+    return path ? store_add(store, &draft, "", false, path, module) : -ENOMEM;
+}

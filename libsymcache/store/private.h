@@ -1,0 +1,60 @@
+/* What the files of the store share, and its users do not see. */
+#pragma once
+
+#include "base/pool.h"
+#include "store/build.h"
+#include "store/cache.h"
+#include "store/store.h"
+#include "store/symbol_index.h"
+
+struct module {
+    /* A bit for each piece that has passed its checksum, and for each that has failed it. */
+    atomic_uint intact, damaged;
+    struct symbol_index symbols; /* set before the bit of PIECE_SYMBOLS is */
+    struct store *store;
+    struct entry entry;
+    char build_id[BUILD_ID_TEXT_SIZE];
+    char key[CACHE_NAME_SIZE]; /* that it was first loaded by; may be empty */
+    char *path;
+    struct module *older; /* in the store's list */
+
+    pthread_mutex_t lock;
+    struct table demangled; /* by the address of the mangled name */
+    struct pool demangled_names;
+    unsigned slow_names;
+
+    _Atomic(struct module *) improved;
+};
+
+struct store {
+    struct cache cache;
+    char *debug_path;
+
+    pthread_mutex_t lock;
+    struct table by_key; /* struct keyed_module */
+    struct table by_content;
+    struct module *newest;
+    uint64_t bytes_in_memory;
+
+    pthread_mutex_t improve_lock;
+    bool servers_stalled;
+};
+
+/* Takes the entry over, unless memory runs out. */
+struct module *module_new(struct store *store, struct entry *entry, const char *key,
+                          const char *path);
+void module_free(struct module *module);
+
+/* Checks all that has not been checked yet. */
+bool module_is_intact(const struct module *module);
+
+/* A module that is loaded or cached under the key and has these parts, or NULL. */
+struct module *store_find(struct store *store, const char *key, const char *path, unsigned *parts);
+
+/* Makes a module of a draft, whose pieces it may take. key may be empty. */
+int store_add(struct store *store, struct index_draft *draft, const char *key, bool is_lasting,
+              const char *path, struct module **module);
+
+/* A key for the files as they are now. False, and empty, if they could change unnoticed. */
+bool store_key(const struct index_inputs *inputs, const char *earlier_key,
+               char key[CACHE_NAME_SIZE]);
