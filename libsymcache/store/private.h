@@ -28,6 +28,7 @@ struct module {
 
 struct store {
     struct cache cache;
+    atomic_int cache_error;
     char *debug_path;
 
     pthread_mutex_t lock;

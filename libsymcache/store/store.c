@@ -139,6 +139,7 @@ int store_add(struct store *store, struct index_draft *draft, const char *key, b
     if (is_lasting && store->cache.directory) {
         if (!(error = cache_add(&store->cache, key, &index, &entry)))
             return adopt(store, &entry, key, path, module);
+        store->cache_error = error;
         if (error != -ENOENT) /* removed under us; the next write makes it anew */
             log_once("cannot use the cache %s: %s; working in memory", store->cache.directory,
                      cache_strerror(error));
@@ -170,4 +171,9 @@ const char *store_check_directory(const char *directory, char *path, size_t size
         slash[slash == cache.directory] = '\0';
     }
     return NULL;
+}
+
+int store_cache_error(const struct store *store)
+{
+    return store->cache_error;
 }

@@ -49,3 +49,6 @@ int store_import(struct store *store, struct bytes exported, struct module **mod
  * nothing. Returns NULL if it can be used, or else the reason.
  */
 const char *store_check_directory(const char *directory, char *path, size_t size);
+
+/* Why an index could last not be written to the cache, and so is only in memory; or 0. */
+int store_cache_error(const struct store *store);
