@@ -118,6 +118,8 @@ static void locate_files(struct follower *follower)
     for (size_t i = 0; i < follower->files.count; i++) {
         if (root >= 0 || may_guess)
             jit_file_locate(&follower->files.items[i], root >= 0 ? root : OWN_ROOT);
+        if (root >= 0)
+            jit_file_recover(&follower->files.items[i]);
     }
 }
 
@@ -247,9 +249,10 @@ static void look_before_search(struct jit *jit)
     uint64_t now = now_ns();
     if (follower->searched_ns > now + SEARCH_BURST * SEARCH_INTERVAL)
         return;
+    bool is_first = !follower->searched_ns;
     follower->searched_ns =
         (follower->searched_ns > now ? follower->searched_ns : now) + SEARCH_INTERVAL;
-    look(jit, false, INT64_MAX);
+    look(jit, is_first, INT64_MAX);
 }
 
 size_t jit_find(struct jit *jit, uint64_t address, struct jit_symbol *found, size_t capacity)

@@ -2,14 +2,13 @@
 
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/openat2.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <xxhash.h>
 
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "process/jit_directory.h"
 
 #define MAX_MAP_SIZE (256ULL << 20)
 #define MAX_DUMP_SIZE (4ULL << 30)
@@ -18,6 +17,7 @@
 enum {
     FINGERPRINT_SIZE = 256,
     STDIO_BLOCK = 4096,
+    SEARCHED_DESCRIPTORS = 64, /* runtimes open these files early */
 };
 
 static void replace_descriptor(struct jit_file *file, int *held, int fd)
@@ -56,19 +56,14 @@ static bool is_same_file(const struct stat *a, const struct stat *b)
 
 void jit_file_locate(struct jit_file *file, int root_fd)
 {
-    if (root_fd == OWN_ROOT) {
-        file->is_in_our_root = true;
-        return;
-    }
-    struct open_how how = {.flags = O_PATH | O_DIRECTORY | O_CLOEXEC,
-                           .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
-    AUTO_CLOSE int fd = (int)syscall(SYS_openat2, root_fd, file->directory, &how, sizeof(how));
+    AUTO_CLOSE int fd = jit_open_directory(root_fd, file->directory);
     struct stat theirs, ours;
     if (fd < 0 || fstat(fd, &theirs))
         return;
     /* A jitdump's directory is the writer's choice, and could later be a link out of its root. */
-    file->is_in_our_root =
-        !file->is_dump && !stat(file->directory, &ours) && is_same_file(&theirs, &ours);
+    file->is_in_our_root = !file->is_dump &&
+                           !fstatat(AT_FDCWD, file->directory, &ours, AT_STATX_DONT_SYNC) &&
+                           is_same_file(&theirs, &ours);
     replace_descriptor(file, &file->directory_fd, file->is_in_our_root ? -1 : take_fd(&fd));
 }
 
@@ -195,31 +190,59 @@ static bool is_trusted(const struct jit_file *file, const struct stat *named)
         /* It may have changed its user since we last looked. */
         AUTO_CLOSE int root = jit_writer_refresh(file->writer);
     }
-    if (S_ISREG(named->st_mode) && named->st_nlink <= 1 &&
+    if (S_ISREG(named->st_mode) && named->st_nlink <= 1 && !jit_may_stall(named->st_dev) &&
         jit_writer_trusts(file->writer, named->st_uid))
         return true;
-    log_once("ignoring %s%s: it is not a plain file of the user who runs process %d",
+    log_once("ignoring %s%s: it is not a plain, local file of the user who runs process %d",
              file->directory, file->name, file->writer->pid);
     return false;
 }
 
-/* Opens what the name leads to now, if that has more to tell than the descriptor we hold. */
-static bool open_by_name(struct jit_file *file)
+/* Opens what the path leads to now, if that has more to tell than the descriptor we hold. */
+static bool open_if_news(struct jit_file *file, int directory_fd, const char *path, int flags)
 {
-    char path[PATH_MAX];
-    snprintf(path, sizeof(path), "%s%s", file->is_in_our_root ? file->directory : "", file->name);
     struct stat named, opened;
-    if (!jit_file_is_located(file) ||
-        fstatat(file->is_in_our_root ? AT_FDCWD : file->directory_fd, path, &named,
-                AT_SYMLINK_NOFOLLOW) ||
+    if (fstatat(directory_fd == OWN_ROOT ? AT_FDCWD : directory_fd, path, &named,
+                flags | AT_STATX_DONT_SYNC) ||
         !is_news(file, &named) || !is_trusted(file, &named))
         return false;
-    AUTO_CLOSE int fd = file_open(file->is_in_our_root ? OWN_ROOT : file->directory_fd, path);
+    AUTO_CLOSE int fd = file_open(directory_fd, path);
     if (fd < 0 || fstat(fd, &opened) || !is_same_file(&named, &opened) ||
         opened.st_uid != named.st_uid)
         return false;
     replace_descriptor(file, &file->fd, take_fd(&fd));
     return true;
+}
+
+static bool open_by_name(struct jit_file *file)
+{
+    if (!file->is_in_our_root)
+        return file->directory_fd >= 0 &&
+               open_if_news(file, file->directory_fd, file->name, AT_SYMLINK_NOFOLLOW);
+    char path[PATH_MAX];
+    snprintf(path, sizeof(path), "%s%s", file->directory, file->name);
+    return open_if_news(file, OWN_ROOT, path, AT_SYMLINK_NOFOLLOW);
+}
+
+void jit_file_recover(struct jit_file *file)
+{
+    if (file->fd >= 0 || (file->seen.inode && !file->is_recovered))
+        return;
+    char path[48], wanted[PATH_MAX], target[PATH_MAX];
+    snprintf(path, sizeof(path), "/proc/%d/fd", file->writer->pid);
+    AUTO_CLOSEDIR DIR *descriptors = opendir(path);
+    int length = snprintf(wanted, sizeof(wanted), "%s%s (deleted)", file->directory, file->name);
+    struct dirent *entry;
+    for (int i = 0; descriptors && i < SEARCHED_DESCRIPTORS && (entry = readdir(descriptors));
+         i++) {
+        /* What goes before is the path of the writer's root. */
+        ssize_t size = readlinkat(dirfd(descriptors), entry->d_name, target, sizeof(target));
+        if (size < length || memcmp(target + size - length, wanted, (size_t)length) != 0)
+            continue;
+        snprintf(path, sizeof(path), "/proc/%d/fd/%.12s", file->writer->pid, entry->d_name);
+        file->is_recovered |= open_if_news(file, OWN_ROOT, path, 0);
+        return;
+    }
 }
 
 void jit_file_read(struct jit_file *file, int64_t *budget)

@@ -21,8 +21,9 @@ struct jit_file {
     bool is_dump;
 
     bool is_in_our_root; /* we reach the same directory by that path, so need not hold it */
-    int directory_fd;    /* outlives the writer's mounts, for a map that is written at exit */
-    int fd;              /* outlives the file's name */
+    bool is_recovered;
+    int directory_fd; /* outlives the writer's mounts, for a map that is written at exit */
+    int fd;           /* outlives the file's name */
 
     struct file_identity seen; /* at the last look; zero before the first */
     uint64_t offset;           /* of the first byte that is not parsed */
@@ -38,6 +39,9 @@ bool jit_file_init(struct jit_file *file, struct jit_files *shared, struct jit_w
 
 /* Finds the file's directory in the writer's root, which may be OWN_ROOT. */
 void jit_file_locate(struct jit_file *file, int root_fd);
+
+/* Looks among the writer's descriptors for the file, in case it was removed before we saw it. */
+void jit_file_recover(struct jit_file *file);
 
 bool jit_file_is_located(const struct jit_file *file);
 

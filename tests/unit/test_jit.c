@@ -224,6 +224,20 @@ TEST(keeps_a_removed_map_and_closes_it_after_exit)
     assert_string_equal(names_at(0x1000), "unlinked");
 }
 
+TEST(finds_a_removed_map_that_the_process_holds_open)
+{
+    end_subject();
+    AUTO_CLOSE int fd = open(subject.map, O_WRONLY | O_CREAT, 0600);
+    subject.pid = start_child();
+    char own_name[sizeof(subject.map)];
+    snprintf(own_name, sizeof(own_name), "/tmp/perf-%d.map", subject.pid);
+    append("1000 10 held\n");
+    assert_int_equal(rename(subject.map, own_name), 0);
+    unlink(own_name);
+    follow();
+    assert_string_equal(names_at(0x1000), "held");
+}
+
 TEST(reads_the_map_of_a_process_that_is_gone)
 {
     int pid = subject.pid;
@@ -387,6 +401,7 @@ int main(void)
         WITH_SUBJECT(gives_every_name_of_a_reused_address),
         WITH_SUBJECT(follows_a_map_that_is_written_anew_or_replaced),
         WITH_SUBJECT(keeps_a_removed_map_and_closes_it_after_exit),
+        WITH_SUBJECT(finds_a_removed_map_that_the_process_holds_open),
         WITH_SUBJECT(reads_the_map_of_a_process_that_is_gone),
         WITH_SUBJECT(distrusts_the_map_of_a_later_process),
         WITH_SUBJECT(distrusts_what_an_earlier_process_left),

@@ -1,0 +1,47 @@
+#include "process/jit_directory.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+
+#include "base/cleanup.h"
+#include "base/file.h"
+
+bool jit_may_stall(dev_t device)
+{
+    /* statfs() would ask the server. These have no disk, yet a backing device of their number. */
+    char path[48];
+    snprintf(path, sizeof(path), "/sys/class/bdi/0:%u", minor(device));
+    return major(device) == 0 && !access(path, F_OK);
+}
+
+static bool is_local(int fd)
+{
+    struct stat status;
+    return !fstatat(fd, "", &status, AT_EMPTY_PATH | AT_STATX_DONT_SYNC) &&
+           !jit_may_stall(status.st_dev);
+}
+
+static int open_in_root(int root_fd, const char *path, uint64_t how_to_resolve)
+{
+    struct open_how how = {.flags = O_PATH | O_DIRECTORY | O_CLOEXEC,
+                           .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS | how_to_resolve};
+    return (int)syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
+}
+
+int jit_open_directory(int root_fd, const char *path)
+{
+    AUTO_CLOSE int own_root = root_fd == OWN_ROOT ? open("/", O_PATH | O_CLOEXEC) : -1;
+    int root = root_fd == OWN_ROOT ? own_root : root_fd;
+    /* A path that the process has just used is cached. Any other must keep to one file system. */
+    AUTO_CLOSE int fd = open_in_root(root, path, RESOLVE_CACHED);
+    if (fd < 0 && (errno == EAGAIN || errno == EINVAL)) {
+        bool is_before_linux_5_12 = errno == EINVAL;
+        if (is_local(root))
+            fd = open_in_root(root, path, is_before_linux_5_12 ? 0 : RESOLVE_NO_XDEV);
+    }
+    return fd >= 0 && is_local(fd) ? take_fd(&fd) : -1;
+}
