@@ -29,6 +29,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 add_subdirectory(libsymcache)
+add_subdirectory(bpftrace-integration/plugin)
 
 if(SYMCACHE_TESTS)
   enable_testing()

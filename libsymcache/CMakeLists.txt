@@ -21,6 +21,12 @@ list(FILTER cli_sources EXCLUDE REGEX "/main\\.c$")
 add_library(symcache_commands STATIC ${cli_sources})
 target_link_libraries(symcache_commands PUBLIC symcache_internal)
 
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+target_compile_definitions(symcache_commands PRIVATE INSTALLED_LIBRARY_DIRECTORY="${bin_to_lib}")
+target_include_directories(symcache_commands PRIVATE ${PROJECT_SOURCE_DIR}/bpftrace-integration/plugin)
+
+include(${PROJECT_SOURCE_DIR}/cmake/bpf.cmake)
+add_bpf_skeleton(symcache_objects process/pidns.bpf.c)
 include(unwind/unwind.cmake OPTIONAL)
 include(report/report.cmake OPTIONAL)
 
@@ -36,3 +42,6 @@ target_link_options(symcache PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE
                     -Wl,-z,nodelete)
 set_target_properties(symcache PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/libsymcache.map)
+
+configure_file(${PROJECT_SOURCE_DIR}/cmake/symcache-uninstalled.pc.in
+               ${PROJECT_BINARY_DIR}/lib/pkgconfig/symcache.pc @ONLY)

@@ -25,7 +25,7 @@ void *table_get(const struct table *table, uint64_t key)
 static bool grow(struct table *table)
 {
     struct table larger = {.count = table->count,
-                           .capacity = table->capacity ? table->capacity * 2 : 16};
+                           .capacity = table->capacity < 8 ? 16 : table->capacity * 2};
     larger.slots = calloc(larger.capacity, sizeof(*larger.slots));
     if (!larger.slots)
         return false;

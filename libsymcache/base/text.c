@@ -76,7 +76,8 @@ bool text_parse_pid(const char *text, int *pid)
         if (*text < '0' || *text > '9' || (value = value * 10 + (*text - '0')) > INT_MAX)
             return false;
     }
-    *pid = (int)value;
+    if (value)
+        *pid = (int)value;
     return value > 0;
 }
 

@@ -10,7 +10,8 @@
  * Threads: any function may be called from any thread, except that
  *   symcache_close() must be a session's last call.
  * Strings: the session owns every string that it hands out. They stay valid
- *   until symcache_close(), and hold no control characters.
+ *   until symcache_close(), and hold no control characters (but see
+ *   symcache_bpf()).
  * Structs: set .size to the struct's sizeof and the rest to zero. Later
  *   versions add members at the end only.
  */
@@ -140,7 +141,9 @@ SYMCACHE_API int symcache_note_program(struct symcache *session, const void *ins
 /*
  * Stands in for bpf(2), with attr a union bpf_attr. It notes the programs and
  * stacks that pass, and with SYMCACHE_WITH_UNWIND puts the unwinder behind
- * the helpers that take user stacks.
+ * the helpers that take user stacks. A stack that reaches the caller by other
+ * means than a stack map may then hold a value that stands for several frames;
+ * its name has a line for each.
  */
 SYMCACHE_API long symcache_bpf(struct symcache *session, int command, void *attr, unsigned size);
 

@@ -54,7 +54,7 @@ TEST(leb128_round_trips_and_stops_at_the_end)
 
 TEST(control_characters_and_bad_utf8_are_replaced)
 {
-    char text[] = "caf\xc3\xa9 \033[2J\n\xc2\x9b\xff\xe2\x80\xae.";
+    char text[] = "caf\xc3\xa9 \033[2J\n\xc2\x9b\xff\xe2\x80\xa8.";
     text_make_printable(text, strlen(text));
     assert_string_equal(text, "caf\xc3\xa9 ?[2J???????.");
 }

@@ -1,0 +1,20 @@
+/* Runs one command so that, to our caller, we seem to be that command. */
+#pragma once
+
+#include <stdbool.h>
+
+/* Replaces this process. Returns only on failure, with the message printed: 126 or 127. */
+int child_exec(char **command);
+
+/*
+ * Starts the command, with output_fd as its standard output unless that is -1. From then on,
+ * signals sent to us go to it, and it dies if we are killed. Returns its pid, or -errno.
+ */
+int child_start(char **command, int output_fd);
+
+/* Returns whether it has ended, and if so its wait status. */
+bool child_has_ended(int *status);
+int child_wait(void);
+
+/* The exit status for a wait status. If a signal ended the child, it ends us instead. */
+int child_pass_status(int status);

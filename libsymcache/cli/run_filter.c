@@ -1,0 +1,7 @@
+#include "cli/child.h"
+#include "cli/run.h"
+
+int run_with_filter(char **command)
+{
+    return child_exec(command);
+}

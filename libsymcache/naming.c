@@ -1,0 +1,103 @@
+#include "naming.h"
+
+#include <string.h>
+
+#include "process/jit.h"
+#include "store/module.h"
+
+static void add_name(struct names *names, const struct name *name)
+{
+    if (names->count < NAME_LIMIT)
+        names->items[names->count++] = *name;
+    else
+        names->has_more = true;
+}
+
+static void add_symbol(struct names *names, struct mapped_file *file, struct module *module,
+                       const struct module_symbol *symbol, uint64_t address, uint64_t instruction)
+{
+    add_name(names,
+             &(struct name){.outcome = symbol && symbol->name ? SYMCACHE_NAMED : SYMCACHE_STRIPPED,
+                            .symbol = symbol ? symbol->name : NULL,
+                            .offset = symbol ? address - symbol->start : 0,
+                            .file = file,
+                            .module = module,
+                            .address = address,
+                            .instruction = instruction});
+}
+
+void names_add_in_module(struct names *names, struct mapped_file *file, uint64_t address,
+                         enum position position, bool with_lines)
+{
+    struct module *module = file->module;
+    struct module_symbol here, before;
+    bool has_here = module_find_symbol(module, address, &here);
+    if (position == AT_INSTRUCTION ||
+        (position == EITHER_POSITION && has_here && here.start < address && !with_lines)) {
+        add_symbol(names, file, module, has_here ? &here : NULL, address, address);
+        return;
+    }
+    bool has_before = module_find_symbol(module, address - 1, &before);
+    /* A return address that follows no call was planted, as a signal's trampoline is. */
+    bool is_planted = has_here && here.start == address && !(has_before && before.ends_with_call);
+    if (!is_planted)
+        add_symbol(names, file, module, has_before ? &before : NULL, address, address - 1);
+    if (is_planted || (position == EITHER_POSITION && has_here))
+        add_symbol(names, file, module, &here, address, address);
+}
+
+static size_t add_generated_at(struct names *names, struct jit *jit, uint64_t address,
+                               uint64_t instruction, struct pool *pool)
+{
+    struct jit_symbol found[PLACE_LIMIT + 1];
+    size_t count = jit_find(jit, instruction, found, COUNT_OF(found));
+    names->has_more |= count > PLACE_LIMIT;
+    for (size_t i = 0; i < count && i < PLACE_LIMIT; i++) {
+        const char *symbol = pool_intern(pool, found[i].name, strlen(found[i].name));
+        add_name(names, &(struct name){.outcome = symbol ? SYMCACHE_NAMED : SYMCACHE_NO_JIT_MAP,
+                                       .symbol = symbol,
+                                       .offset = address - found[i].start,
+                                       .address = address});
+    }
+    return count;
+}
+
+static bool add_generated(struct names *names, struct jit *jit, uint64_t address,
+                          enum position position, struct pool *pool)
+{
+    if (!jit)
+        return false;
+    size_t count = position & AFTER_CALL ? add_generated_at(names, jit, address, address - 1, pool)
+                                         : 0;
+    if (position & AT_INSTRUCTION || !count)
+        count += add_generated_at(names, jit, address, address, pool);
+    return count > 0;
+}
+
+void names_add_in_place(struct names *names, const struct place *place, uint64_t address,
+                        enum position position, bool with_lines, struct pool *pool)
+{
+    struct mapped_file *file = place->file;
+    const struct module *module = file ? file->module : NULL;
+    uint64_t own_address;
+    if (module && place_address(place, module, &own_address)) {
+        names_add_in_module(names, file, own_address, position, with_lines);
+        return;
+    }
+    if (!module && place->space &&
+        (add_generated(names, place->space->jit, address, position, pool) ||
+         (place->owner != place->space &&
+          add_generated(names, place->owner->jit, address, position, pool))))
+        return;
+
+    enum symcache_outcome outcome = SYMCACHE_NO_JIT_MAP;
+    if (module)
+        outcome = SYMCACHE_NO_MAPPING; /* the page holds code, but this part of it does not */
+    else if (file && file->state == FILE_GONE)
+        outcome = SYMCACHE_FILE_GONE;
+    else if (file && !(place->space && place->space->jit))
+        outcome = SYMCACHE_STRIPPED;
+    add_name(names, &(struct name){.outcome = outcome,
+                                   .file = file,
+                                   .address = file ? place->offset : address});
+}

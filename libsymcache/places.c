@@ -1,0 +1,195 @@
+#include "places.h"
+
+#include "session.h"
+
+enum {
+    /* Evidence is a frame that one space explains and another does not. */
+    FIXED_FRAME_WEIGHT = 1,
+    RANDOM_FRAME_WEIGHT = 2,
+    DECISIVE_LEAD = 2,
+    FRAMES_TO_WEIGH = 32,
+};
+
+bool address_may_recur(uint64_t address)
+{
+    /* Without randomisation, Linux puts programs at 2/3 of the address space, libraries on top. */
+    uint64_t top = 1ULL << (64 - __builtin_clzll(address | 1)) % 64, near = 1ULL << 30;
+    return address <= UINT32_MAX || top - address < near ||
+           address - (top / 3 * 2 & ~0xffffULL) < near;
+}
+
+bool place_address(const struct place *place, const struct module *module, uint64_t *address)
+{
+    if (!place->is_moved)
+        return module_address_of_offset(module, place->offset, address);
+    *address = module_base(module) + place->offset;
+    return true;
+}
+
+bool place_equals(const struct place *a, const struct place *b)
+{
+    if (!a->file || !b->file)
+        return a->file == b->file && a->space == b->space;
+    return a->file == b->file && a->offset == b->offset && a->is_moved == b->is_moved;
+}
+
+struct search {
+    const struct tracker *tracker;
+    uint64_t address;
+    const struct space *space;
+    struct places *places;
+};
+
+static struct place place_in(const struct search *search, const struct mapping *mapping,
+                             const struct space *owner)
+{
+    return (struct place){.file = files_get(&search->tracker->files, mapping->file),
+                          .offset = mapping_offset(mapping, search->address),
+                          .is_moved = mapping->is_moved,
+                          .space = search->space,
+                          .owner = owner};
+}
+
+static void add_place(const struct mapping *mapping, const struct space *owner, void *context)
+{
+    const struct search *search = context;
+    struct places *places = search->places;
+    struct place place = place_in(search, mapping, owner);
+    places->is_doubtful |= search->space->is_doubtful;
+    for (size_t i = 0; i < places->count; i++) {
+        if (place_equals(&places->items[i], &place))
+            return;
+    }
+    if (places->count < PLACE_LIMIT)
+        places->items[places->count++] = place;
+    else
+        places->has_more = true;
+}
+
+static void search_space(const struct space *space, void *context)
+{
+    struct search *search = context;
+    search->space = space;
+    space_find(space, search->address, add_place, search);
+    if (space->is_doubtful && address_may_recur(search->address))
+        search->places->is_doubtful = true;
+}
+
+struct space_walk {
+    const struct history *history;
+    void (*visit)(const struct space *space, void *context);
+    void *context;
+};
+
+static inline void walk_spaces_of(int id, void *context)
+{
+    const struct space_walk *walk = context;
+    for (const struct claim *claim = history_claims(walk->history, id); claim;
+         claim = claim->earlier)
+        walk->visit(claim->space, walk->context);
+}
+
+/* Without an id, the stack's addresses say which processes to look at. */
+static inline void each_space(const struct tracker *tracker, int id, struct stack stack,
+                              void (*visit)(const struct space *, void *), void *context)
+{
+    struct space_walk walk = {&tracker->history, visit, context};
+    if (id != SESSION_ANY_PID)
+        walk_spaces_of(id, &walk);
+    else
+        for (size_t i = 0; i < stack.count; i++)
+            atlas_find(&tracker->atlas, stack.frames[i], walk_spaces_of, &walk);
+}
+
+static bool may_lack(const struct tracker *tracker, int id)
+{
+    const struct history *history = &tracker->history;
+    if (id == SESSION_ANY_PID)
+        return history->had_gap || history->forgotten_count || tracker->atlas.is_incomplete;
+    return history_may_lack(history, id);
+}
+
+void places_find(const struct tracker *tracker, int id, uint64_t address, struct places *places)
+{
+    places->count = 0;
+    places->has_more = places->is_doubtful = false;
+    struct search search = {.tracker = tracker, .address = address, .places = places};
+    each_space(tracker, id, (struct stack){&address, 1}, search_space, &search);
+    if (may_lack(tracker, id) && (!places->count || address_may_recur(address)))
+        places->is_doubtful = true;
+}
+
+struct frame_check {
+    struct search search;
+    bool is_caller;
+    bool is_explained;
+};
+
+static void check_frame(const struct mapping *mapping, const struct space *owner, void *context)
+{
+    struct frame_check *check = context;
+    struct place place = place_in(&check->search, mapping, owner);
+    const struct module *module = place.file ? place.file->module : NULL;
+    uint64_t address;
+    check->is_explained |=
+        !module || (place_address(&place, module, &address) &&
+                    (!check->is_caller || module_follows_call(module, address) != CALL_ABSENT));
+}
+
+struct weighing {
+    struct search search;
+    struct stack stack;
+    int best;
+    bool has_random_frame; /* among those that the best space explains */
+};
+
+/* Stops at the first frame that cannot be right, since the rest may be noise. */
+static int weigh(const struct weighing *weighing, const struct space *space, bool *has_random_frame)
+{
+    int weight = 0;
+    *has_random_frame = false;
+    for (size_t i = 0; i < weighing->stack.count; i++) {
+        uint64_t address = weighing->stack.frames[i];
+        struct frame_check check = {{weighing->search.tracker, address, space, NULL}, i > 0, false};
+        space_find(space, address, check_frame, &check);
+        if (!check.is_explained)
+            break;
+        *has_random_frame |= !address_may_recur(address);
+        weight += address_may_recur(address) ? FIXED_FRAME_WEIGHT : RANDOM_FRAME_WEIGHT;
+    }
+    return weight;
+}
+
+static void find_best(const struct space *space, void *context)
+{
+    struct weighing *weighing = context;
+    bool has_random_frame;
+    int weight = weigh(weighing, space, &has_random_frame);
+    if (weight > weighing->best) {
+        weighing->best = weight;
+        weighing->has_random_frame = has_random_frame;
+    }
+}
+
+static void search_if_plausible(const struct space *space, void *context)
+{
+    struct weighing *weighing = context;
+    bool has_random_frame;
+    /* Few stacks come from between a fork and its exec, so less rules that time out. */
+    int decisive = space->is_before_exec ? FIXED_FRAME_WEIGHT : DECISIVE_LEAD;
+    if (weighing->best - weigh(weighing, space, &has_random_frame) < decisive)
+        search_space(space, &weighing->search);
+}
+
+void places_find_for_stack(const struct tracker *tracker, int id, uint64_t address,
+                           struct stack stack, struct places *places)
+{
+    *places = (struct places){0};
+    stack.count = stack.count < FRAMES_TO_WEIGH ? stack.count : FRAMES_TO_WEIGH;
+    struct weighing weighing = {{tracker, address, NULL, places}, stack, 0, false};
+    each_space(tracker, id, stack, find_best, &weighing);
+    each_space(tracker, id, stack, search_if_plausible, &weighing);
+    /* A space that we never saw would not share a randomised address with one that we did. */
+    if (may_lack(tracker, id) && address_may_recur(address) && !weighing.has_random_frame)
+        places->is_doubtful = true;
+}

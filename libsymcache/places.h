@@ -1,0 +1,40 @@
+/* From an id and an address to the places in files that they may stand for. Takes no locks. */
+#pragma once
+
+#include "process/tracker.h"
+#include "stacks.h"
+
+enum {
+    PLACE_LIMIT = 8
+};
+
+struct place {
+    struct mapped_file *file; /* NULL for anonymous memory */
+    uint64_t offset;
+    bool is_moved;
+    const struct space *space; /* one that had it */
+    const struct space *owner; /* the space or ancestor that mapped it */
+};
+
+struct places {
+    size_t count;
+    bool has_more;    /* than PLACE_LIMIT */
+    bool is_doubtful; /* it may have stood for something that we never saw */
+    struct place items[PLACE_LIMIT];
+};
+
+/* id may be SESSION_ANY_PID. */
+void places_find(const struct tracker *tracker, int id, uint64_t address, struct places *places);
+
+/* The same, in only those of the id's spaces that the whole stack may have come from. */
+void places_find_for_stack(const struct tracker *tracker, int id, uint64_t address,
+                           struct stack stack, struct places *places);
+
+/* Does not look at what the places point to. */
+bool place_equals(const struct place *a, const struct place *b);
+
+/* Whether unrelated processes are likely to use the address: it is not a randomised one. */
+bool address_may_recur(uint64_t address);
+
+/* The file's own address for a place whose file has the module. */
+bool place_address(const struct place *place, const struct module *module, uint64_t *address);

@@ -1,0 +1,181 @@
+#include "process/files.h"
+
+#include <string.h>
+
+#include "base/cleanup.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "process/vdso.h"
+
+enum {
+    FILE_LIMIT = 1 << 20
+};
+
+/* Regions that the kernel makes have no inode. They get these, on device 0. */
+enum {
+    NATIVE_VDSO = 1,
+    COMPAT_VDSO,
+    UPROBES_AREA,
+    VSYSCALL_PAGE
+};
+
+void files_free(struct files *files)
+{
+    for (size_t i = 0; i < files->by_number.count; i++)
+        free(files->by_number.items[i]);
+    free(files->by_number.items);
+    table_free(&files->by_inode);
+    pool_free(&files->paths);
+}
+
+struct mapped_file *files_add(struct files *files, const char *path)
+{
+    if (files->by_number.count >= FILE_LIMIT) {
+        log_once("more than %d files were mapped; later ones get no names", FILE_LIMIT);
+        return NULL;
+    }
+    AUTO_FREE char *plain_path = strndup(path, path_length_without_deleted(path));
+    AUTO_FREE struct mapped_file *file = calloc(1, sizeof(*file));
+    if (!plain_path || !file || !(file->path = pool_intern_printable(&files->paths, plain_path)) ||
+        !array_push(&files->by_number, file))
+        return NULL;
+    file->number = (uint32_t)files->by_number.count;
+    file->state = FILE_GONE;
+    return TAKE_POINTER(file);
+}
+
+static uint64_t inode_key(const struct files *files, uint64_t device, uint64_t inode)
+{
+    uint64_t key = inode ^ device << 40;
+    for (const struct mapped_file *taken; (taken = table_get(&files->by_inode, key)); key++) {
+        if (taken->device == device && taken->inode == inode)
+            break;
+    }
+    return key;
+}
+
+struct mapped_file *files_find(const struct files *files, uint64_t device, uint64_t inode)
+{
+    return table_get(&files->by_inode, inode_key(files, device, inode));
+}
+
+static struct mapped_file *add_version(struct files *files, const struct region *region)
+{
+    struct mapped_file *file = files_add(files, region->path);
+    if (!file)
+        return NULL;
+    file->device = region->device;
+    file->inode = region->inode;
+    file->generation = region->generation;
+    file->older = files_find(files, region->device, region->inode);
+    table_put(&files->by_inode, inode_key(files, region->device, region->inode), file);
+    return file;
+}
+
+static uint64_t kernel_region_number(const struct region *region)
+{
+    if (!strcmp(region->path, "[vdso]"))
+        return vdso_is_native(region) ? NATIVE_VDSO : COMPAT_VDSO;
+    if (!strncmp(region->path, "[uprobes", 8))
+        return UPROBES_AREA;
+    return !strcmp(region->path, "[vsyscall]") ? VSYSCALL_PAGE : 0;
+}
+
+bool region_is_anonymous(const struct region *region)
+{
+    static const char *const shared_memory[] = {"/dev/zero", "/anon_hugepage", "/SYSV"};
+    for (size_t i = 0; i < COUNT_OF(shared_memory); i++) {
+        if (!strncmp(region->path, shared_memory[i], strlen(shared_memory[i])))
+            return true;
+    }
+    return !region->inode && !kernel_region_number(region);
+}
+
+static struct mapped_file *kernel_file(struct files *files, struct region region)
+{
+    region.inode = kernel_region_number(&region);
+    struct mapped_file *file = files_find(files, region.device, region.inode);
+    bool is_new = !file;
+    if (is_new && !(file = add_version(files, &region)))
+        return NULL;
+    if (file->state != FILE_GONE)
+        return file;
+
+    /* The 32-bit image must come from a live process, so a later one may still give it. */
+    bool is_vdso = region.inode == NATIVE_VDSO || region.inode == COMPAT_VDSO;
+    struct located located = {.fd = is_vdso ? vdso_open(&region) : -1, .root_fd = OWN_ROOT};
+    if (located.fd >= 0 && !file_identify(located.fd, &file->identity)) {
+        file->state = FILE_WAITING;
+        files->opened(file, &region, &located, files->context);
+    } else if (is_new) {
+        file->state = is_vdso ? FILE_GONE : FILE_UNUSABLE;
+        files->missed(file, files->context);
+    }
+    located_close(&located);
+    return file;
+}
+
+static bool may_be_same_inode(const struct mapped_file *file, const struct region *region)
+{
+    return !file->generation || !region->generation || file->generation == region->generation;
+}
+
+/* One look at a file answers for all the records that were written before it. */
+static bool is_known_unchanged(const struct mapped_file *file, const struct region *region)
+{
+    return file && region->mapped_ns && may_be_same_inode(file, region) &&
+           file->identity.changed_ns <= region->mapped_ns &&
+           region->mapped_ns <= file->unchanged_at_ns;
+}
+
+static bool is_version(const struct mapped_file *file, const struct region *region,
+                       const struct file_identity *identity)
+{
+    return file && file->state != FILE_GONE && may_be_same_inode(file, region) &&
+           !memcmp(&file->identity, identity, sizeof(*identity));
+}
+
+/* A file that cannot be opened needs one entry, however often it is mapped. */
+static struct mapped_file *missed_file(struct files *files, const struct region *region)
+{
+    struct mapped_file *file = files_find(files, region->device, region->inode);
+    for (int tries = 0; file && tries < 4; tries++, file = file->older) {
+        if (!file->identity.inode && file->generation == region->generation)
+            return file;
+    }
+    if ((file = add_version(files, region)))
+        files->missed(file, files->context);
+    return file;
+}
+
+static struct mapped_file *newest_opened(const struct files *files, const struct region *region)
+{
+    struct mapped_file *file = files_find(files, region->device, region->inode);
+    return file && !file->identity.inode ? file->older : file;
+}
+
+struct mapped_file *files_of_region(struct files *files, const struct region *region,
+                                    const int *relatives, size_t relative_count)
+{
+    if (!region->inode)
+        return kernel_file(files, *region);
+    struct mapped_file *file = newest_opened(files, region);
+    if (is_known_unchanged(file, region))
+        return file;
+
+    uint64_t now = clock_ns(CLOCK_REALTIME);
+    CLEANUP(located_close) struct located located = {.fd = -1, .root_fd = OWN_ROOT};
+    bool is_known = file && locate_in_own_root(region, &located.identity) &&
+                    is_version(file, region, &located.identity);
+    if (!is_known && locate_file(region, relatives, relative_count, &located))
+        return missed_file(files, region);
+    if (!is_known && !is_version(file, region, &located.identity)) {
+        if (!(file = add_version(files, region)))
+            return NULL;
+        file->identity = located.identity;
+        file->state = FILE_WAITING;
+        files->opened(file, region, &located, files->context);
+    }
+    file->unchanged_at_ns = now;
+    return file;
+}

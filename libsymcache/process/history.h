@@ -1,0 +1,54 @@
+/*
+ * Which spaces each process or thread id has stood for. It does no I/O and takes no locks.
+ * Past its memory limit it forgets the oldest of what has ended, and remembers that it did.
+ */
+#pragma once
+
+#include "base/table.h"
+#include "process/space.h"
+
+#define HISTORY_MEMORY_LIMIT (256U << 20)
+
+/* One stretch of time in which an id belonged to a space. */
+struct claim {
+    struct space *space;
+    struct claim *earlier; /* of the same id */
+    struct claim *next_to_forget;
+    int id;
+    bool has_ended;
+};
+
+struct history_hooks {
+    void (*ended)(struct space *space, void *context);
+    void (*forgotten)(struct space *space, void *context);
+    void *context;
+};
+
+struct history {
+    struct table claims; /* by id, the latest */
+    struct claim *oldest, *newest;
+    struct history_hooks hooks;
+    size_t memory, memory_limit;
+    uint8_t *forgotten_ids; /* a bitmap */
+    uint64_t forgotten_count;
+    bool is_in_gap;
+    bool had_gap;
+    bool ids_were_reused;
+};
+
+void history_init(struct history *history, size_t memory_limit, struct history_hooks hooks);
+void history_free(struct history *history);
+
+/* Takes any event, also one that makes no sense. */
+void history_apply(struct history *history, const struct event *event);
+
+static inline struct claim *history_claims(const struct history *history, int id)
+{
+    return table_get(&history->claims, (uint32_t)id);
+}
+
+/* The space that a process or thread is in now, or NULL. */
+struct space *history_current(const struct history *history, int id);
+
+/* Whether the id may have stood for a space that the history does not hold. */
+bool history_may_lack(const struct history *history, int id);

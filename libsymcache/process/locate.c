@@ -1,0 +1,138 @@
+#include "process/locate.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <linux/fs.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/sysmacros.h>
+
+#include "base/cleanup.h"
+#include "base/clock.h"
+#include "process/procfs.h"
+
+size_t path_length_without_deleted(const char *path)
+{
+    static const char mark[] = " (deleted)";
+    size_t length = strlen(path);
+    bool is_marked = length > strlen(mark) && !strcmp(path + length - strlen(mark), mark);
+    return is_marked ? length - strlen(mark) : length;
+}
+
+void located_close(struct located *located)
+{
+    cleanup_fd(&located->fd);
+    cleanup_fd(&located->root_fd);
+    located->fd = -1;
+    located->root_fd = OWN_ROOT;
+}
+
+/* A time in the future comes from a wrong clock, and says nothing. */
+static bool is_after_mapping(const struct region *region, uint64_t time_ns)
+{
+    return region->mapped_ns && time_ns > region->mapped_ns && time_ns <= clock_ns(CLOCK_REALTIME);
+}
+
+enum route {
+    THROUGH_THE_MAPPING,
+    BY_PATH_IN_ITS_ROOT,
+    BY_PATH_ELSEWHERE,
+};
+
+static bool is_what_was_mapped(const struct region *region, const struct file_identity *identity,
+                               enum route route)
+{
+    /* On overlayfs and btrfs, stat() gives another device than the mapping does. */
+    bool device_says_nothing = major(identity->device) == 0 && route != BY_PATH_ELSEWHERE;
+    if (identity->inode != region->inode ||
+        (identity->device != region->device && !device_says_nothing))
+        return false;
+    /* Deleting a file sets its change time too, so that counts only for one found by path. */
+    return !is_after_mapping(region, route == THROUGH_THE_MAPPING ? identity->modified_ns
+                                                                  : identity->changed_ns);
+}
+
+/* ext4 gives a new file the inode number of the one just deleted, but not its generation. */
+static bool has_generation(int fd, const struct region *region, const struct file_identity *identity)
+{
+    long generation = 0;
+    return !region->generation || major(identity->device) == 0 ||
+           ioctl(fd, FS_IOC_GETVERSION, &generation) ||
+           (uint32_t)generation == (uint32_t)region->generation;
+}
+
+static bool try_open(const struct region *region, int root_fd, const char *path, enum route route,
+                     struct located *located)
+{
+    AUTO_CLOSE int fd = file_open(root_fd, path);
+    if (fd < 0 || file_identify(fd, &located->identity) ||
+        !is_what_was_mapped(region, &located->identity, route) ||
+        !has_generation(fd, region, &located->identity))
+        return false;
+    located->fd = take_fd(&fd);
+    return true;
+}
+
+static bool try_range(const struct region *region, const struct region *range,
+                      struct located *located)
+{
+    char link[80];
+    snprintf(link, sizeof(link), "/proc/%d/map_files/%" PRIx64 "-%" PRIx64, range->tid,
+             range->start, range->end);
+    return try_open(region, OWN_ROOT, link, THROUGH_THE_MAPPING, located);
+}
+
+/* This needs no capability, as map_files does. */
+static bool try_executable(const struct region *region, struct located *located)
+{
+    char link[32];
+    snprintf(link, sizeof(link), "/proc/%d/exe", region->tid);
+    return try_open(region, OWN_ROOT, link, THROUGH_THE_MAPPING, located);
+}
+
+struct range_search {
+    const struct region *region;
+    struct located *located;
+};
+
+/* The loader splits a mapping after the kernel has reported it, which renames its link. */
+static void try_other_range(const struct region *range, void *context)
+{
+    struct range_search *search = context;
+    if (search->located->fd < 0 && range->inode == search->region->inode &&
+        range->device == search->region->device)
+        try_range(search->region, range, search->located);
+}
+
+bool locate_in_own_root(const struct region *region, struct file_identity *identity)
+{
+    return !file_identify_path(OWN_ROOT, region->path, identity) &&
+           is_what_was_mapped(region, identity, BY_PATH_ELSEWHERE);
+}
+
+int locate_file(const struct region *region, const int *relatives, size_t relative_count,
+                struct located *located)
+{
+    *located = (struct located){.fd = -1, .root_fd = OWN_ROOT};
+    if (try_open(region, OWN_ROOT, region->path, BY_PATH_ELSEWHERE, located))
+        return 0;
+
+    AUTO_CLOSE int root = procfs_open_root(region->tid);
+    bool is_found =
+        try_range(region, region, located) || try_executable(region, located) ||
+        (root >= 0 && try_open(region, root, region->path, BY_PATH_IN_ITS_ROOT, located));
+    if (!is_found && region->mapped_ns) {
+        procfs_each_region(region->pid, try_other_range, &(struct range_search){region, located});
+        is_found = located->fd >= 0;
+    }
+    for (size_t i = 0; !is_found && i < relative_count; i++) {
+        cleanup_fd(&root);
+        root = procfs_open_root(relatives[i]);
+        is_found = root >= 0 && try_open(region, root, region->path, BY_PATH_IN_ITS_ROOT, located);
+    }
+    if (!is_found)
+        return -ENOENT;
+    if (root >= 0)
+        located->root_fd = take_fd(&root);
+    return 0;
+}

@@ -1,0 +1,32 @@
+/* What /proc says of live processes. */
+#pragma once
+
+#include "process/region.h"
+
+typedef void (*id_visitor)(int id, void *context);
+typedef void (*region_visitor)(const struct region *region, void *context);
+
+/* False if /proc is missing, or numbers processes as another pid namespace does. */
+bool procfs_is_ours(void);
+
+void procfs_each_process(id_visitor visit, void *context);
+void procfs_each_thread(int pid, id_visitor visit, void *context);
+
+/* The members of a cgroup directory and of those below it. */
+int procfs_each_in_cgroup(const char *directory, id_visitor visit, void *context);
+
+struct task_status {
+    int pid; /* of the process that the thread belongs to */
+    int parent;
+};
+
+int procfs_status(int id, struct task_status *status);
+
+/* Visits a process's executable regions. -ESRCH if it has none, as a zombie or a kernel thread. */
+int procfs_each_region(int pid, region_visitor visit, void *context);
+
+/* The same for the text of a maps file, which it changes. Returns how many it visited. */
+int procfs_parse_maps(char *text, int pid, int tid, region_visitor visit, void *context);
+
+/* An O_PATH descriptor of a thread's root directory. */
+int procfs_open_root(int tid);

@@ -1,0 +1,53 @@
+/* Keeps the history and the files up to date, from the side band and /proc. Takes no locks. */
+#pragma once
+
+#include "process/atlas.h"
+#include "process/files.h"
+#include "process/history.h"
+#include "process/observer.h"
+#include "process/sideband.h"
+
+struct tracker {
+    struct history history;
+    struct files files;
+    struct atlas atlas;
+    bool keeps_atlas;
+    struct jit_watch *jits;
+    struct observer observer;
+    /* Told of each file of a process that ended; a file may soon be overwritten after that. */
+    void (*file_released)(struct mapped_file *file, void *context);
+    void *context;
+
+    bool reads_procfs;
+    struct sideband *sideband; /* NULL until started, and without perf access */
+    int scope_pid;
+    const char *scope_cgroup;
+    int cgroup_fd;
+    struct table looks; /* by id, when its mappings may be read again */
+    size_t files_announced;
+    bool needs_rescan;
+};
+
+/* Set the callbacks of tracker and of tracker->files afterwards. */
+int tracker_init(struct tracker *tracker, bool is_live);
+void tracker_free(struct tracker *tracker);
+
+/* Records a process with its descendants, a cgroup, or all. cgroup must outlive the tracker. */
+int tracker_start(struct tracker *tracker, int pid, const char *cgroup);
+
+/* Takes in all that has happened so far. */
+void tracker_sync(struct tracker *tracker);
+
+/* Syncs, and reads /proc if the side band does not cover the id and the last look is old. */
+void tracker_prepare(struct tracker *tracker, int id);
+
+/* After an address was in no mapping: reads /proc, unless it did so lately. True if it did. */
+bool tracker_refresh(struct tracker *tracker, int id);
+
+void tracker_apply(struct tracker *tracker, const struct event *event);
+
+/* Tells the observer of the files that it has not heard of. */
+void tracker_announce_files(struct tracker *tracker);
+
+/* Tells the observer of the generated code that it has not heard of. */
+void tracker_announce_jit(struct tracker *tracker);

@@ -1,0 +1,127 @@
+#include "stacks.h"
+
+#include <stdlib.h>
+
+#include "base/array.h"
+#include "base/reader.h"
+
+enum {
+    RECENT_DEPTH = 256,
+    KEYED_DEPTH = 1024,
+    KEYED_WORD_LIMIT = 8 << 20,
+    PID_LIMIT = 1 << 22,
+};
+
+/* Two, since tools such as offwaketime read two user stacks and then print both. */
+static _Thread_local struct recent_stack {
+    size_t count;
+    uint64_t frames[RECENT_DEPTH];
+} recent[2];
+static _Thread_local unsigned latest;
+
+static bool is_user_address(uint64_t address)
+{
+    return address >= 4096 && !(address >> 63);
+}
+
+static bool holds(struct stack stack, uint64_t address)
+{
+    for (size_t i = 0; i < stack.count; i++) {
+        if (stack.frames[i] == address)
+            return true;
+    }
+    return false;
+}
+
+void recent_stacks_note(const uint64_t *frames, size_t count)
+{
+    if (!count || !is_user_address(frames[0]))
+        return;
+    struct recent_stack *stack = &recent[latest ^= 1];
+    for (stack->count = 0; stack->count < count && stack->count < RECENT_DEPTH; stack->count++) {
+        if (!(stack->frames[stack->count] = frames[stack->count]))
+            break;
+    }
+}
+
+bool recent_stacks_find(uint64_t address, stack_visitor visit, void *context)
+{
+    for (unsigned age = 0; age < COUNT_OF(recent); age++) {
+        struct stack stack = {recent[latest ^ age].frames, recent[latest ^ age].count};
+        if (holds(stack, address)) {
+            visit(stack, context);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* One pid's stacks, each as its depth and then its frames. */
+struct stack_list {
+    ARRAY(uint64_t) words;
+};
+
+static void free_values(struct table *table)
+{
+    table_for_each(slot, table)
+        free(slot->value);
+    table_free(table);
+}
+
+static bool add_stack(struct keyed_stacks *stacks, uint32_t pid, const void *frames, size_t count)
+{
+    struct stack_list *list = table_get(&stacks->by_pid, pid);
+    if (!list && (!(list = calloc(1, sizeof(*list))) || !table_put(&stacks->by_pid, pid, list))) {
+        free(list);
+        return false;
+    }
+    if ((stacks->words += count + 1) > KEYED_WORD_LIMIT || !array_reserve(&list->words, count + 1))
+        return false;
+    list->words.items[list->words.count++] = count;
+    memcpy(list->words.items + list->words.count, frames, count * sizeof(uint64_t));
+    list->words.count += count;
+    return true;
+}
+
+/* Anywhere in the key, aligned to 8: u32 pid, u32 probe, u64 depth, u64 frames[]. */
+void keyed_stacks_note(struct keyed_stacks *stacks, const void *key, size_t size)
+{
+    for (size_t at = 0; at + 3 * sizeof(uint64_t) <= size; at += sizeof(uint64_t)) {
+        struct reader reader = reader_of((const char *)key + at, size - at);
+        uint32_t pid = (uint32_t)read_u64(&reader);
+        uint64_t depth = read_u64(&reader);
+        if (!pid || pid >= PID_LIMIT || !depth || depth > KEYED_DEPTH)
+            continue;
+        struct reader frames = reader_of(read_bytes(&reader, depth * sizeof(uint64_t)), 8);
+        if (!is_user_address(read_u64(&frames)))
+            continue;
+        free_values(&stacks->verdicts);
+        stacks->is_incomplete |= !add_stack(stacks, pid, frames.data, depth);
+        at += (depth + 1) * sizeof(uint64_t);
+    }
+}
+
+bool keyed_stacks_find(const struct keyed_stacks *stacks, int pid, uint64_t address,
+                       stack_visitor visit, void *context)
+{
+    const struct stack_list *list = table_get(&stacks->by_pid, (uint32_t)pid);
+    bool is_found = false;
+    for (size_t at = 0; list && !stacks->is_incomplete && at < list->words.count;) {
+        struct stack stack = {&list->words.items[at + 1], list->words.items[at]};
+        if (holds(stack, address)) {
+            visit(stack, context);
+            is_found = true;
+        }
+        at += stack.count + 1;
+    }
+    return is_found;
+}
+
+void keyed_stacks_clear(struct keyed_stacks *stacks)
+{
+    table_for_each(slot, &stacks->by_pid)
+        free(((struct stack_list *)slot->value)->words.items);
+    free_values(&stacks->by_pid);
+    free_values(&stacks->verdicts);
+    *stacks = (struct keyed_stacks){0};
+}

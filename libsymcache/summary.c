@@ -1,0 +1,158 @@
+#include "summary.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/cleanup.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "session_state.h"
+#include "unwinding.h"
+
+/* The frames that one cause left without a name in one file, or outside any file. */
+struct loss {
+    enum symcache_outcome cause;
+    const struct mapped_file *file;
+    uint64_t frames;
+};
+
+struct losses {
+    ARRAY(struct loss) list;
+};
+
+static const char *const causes[OUTCOME_COUNT] = {
+    [SYMCACHE_AMBIGUOUS] = "several programs or libraries used the address",
+    [SYMCACHE_STRIPPED] = "stripped",
+    [SYMCACHE_NO_JIT_MAP] = "generated code with no JIT map",
+    [SYMCACHE_FILE_GONE] = "file gone before it could be read",
+    [SYMCACHE_RECORDS_LOST] = "records lost",
+    [SYMCACHE_NO_MAPPING] = "address in no mapping, so probably no frame pointers",
+    [SYMCACHE_TRUNCATED] = "stack truncated",
+};
+
+static const char *jit_remedy(const struct mapped_file *program)
+{
+    static const char *const remedies[][2] = {
+        {"node", "run node with --perf-basic-prof"},
+        {"java", "run java with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit, or run "
+                 "'jcmd PID Compiler.perfmap'"},
+        {"python", "run python with -X perf"},
+        {"dotnet", "set DOTNET_PerfMapEnabled=1"},
+        {"ruby", "run ruby with --yjit-perf"},
+        {"beam", "run erl with +JPperf true"},
+    };
+    for (size_t i = 0; program && i < COUNT_OF(remedies); i++) {
+        if (!strncmp(text_basename(program->path), remedies[i][0], strlen(remedies[i][0])))
+            return remedies[i][1];
+    }
+    return "make the runtime write /tmp/perf-PID.map, as node --perf-basic-prof does";
+}
+
+static void write_stripped_remedy(const struct mapped_file *file, char *text, size_t size)
+{
+    const struct module *module = file ? file->module : NULL;
+    const char *build_id = module ? module_build_id(module) : NULL;
+    if (file && file->path[0] == '[')
+        snprintf(text, size, "none: the kernel gives this code no more names");
+    else if (build_id)
+        snprintf(text, size,
+                 "install the debug package (-dbgsym or -dbg) of %s, or set DEBUGINFOD_URLS to a "
+                 "server that has build id %s",
+                 text_basename(file->path), build_id);
+    else
+        snprintf(text, size, "run a build of it that keeps its symbols");
+}
+
+static void write_remedy(const struct symcache *session, const struct loss *loss, char *text,
+                         size_t size)
+{
+    const char *remedy = "add --unwind (SYMCACHE_UNWIND=1), or build with -fno-omit-frame-pointer";
+    switch (loss->cause) {
+    case SYMCACHE_STRIPPED:
+        write_stripped_remedy(loss->file, text, size);
+        return;
+    case SYMCACHE_NO_JIT_MAP:
+        remedy = jit_remedy(loss->file);
+        break;
+    case SYMCACHE_AMBIGUOUS:
+        remedy = session->unwinding ? "none: the runtime reused its code addresses"
+                                    : "add --unwind (SYMCACHE_UNWIND=1), which tells them apart";
+        break;
+    case SYMCACHE_FILE_GONE:
+        remedy = "keep the file until a moment after it has run, and trace as root";
+        break;
+    case SYMCACHE_RECORDS_LOST:
+        remedy = "record less, with --pid or --cgroup";
+        break;
+    default:
+        if (!session->tracker.sideband && !session->is_offline)
+            remedy = "processes were not followed: trace as root or with CAP_PERFMON";
+        else if (session->unwinding)
+            remedy = "build with -fasynchronous-unwind-tables or -fno-omit-frame-pointer";
+    }
+    snprintf(text, size, "%s", remedy);
+}
+
+static int by_frames(const void *a, const void *b)
+{
+    const struct loss *left = a, *right = b;
+    return (left->frames < right->frames) - (left->frames > right->frames);
+}
+
+static void collect(const struct symcache *session, struct losses *losses)
+{
+    const struct files *files = &session->tracker.files;
+    for (enum symcache_outcome cause = SYMCACHE_AMBIGUOUS; cause < OUTCOME_COUNT; cause++) {
+        uint64_t elsewhere = session->frames[cause];
+        for (size_t i = 0; elsewhere && i < files->by_number.count; i++) {
+            struct loss loss = {cause, files->by_number.items[i], 0};
+            if ((loss.frames = loss.file->frames[cause]) && array_push(&losses->list, loss))
+                elsewhere -= loss.frames;
+        }
+        if (elsewhere)
+            (void)array_push(&losses->list, (struct loss){cause, NULL, elsewhere});
+    }
+    if (losses->list.count)
+        qsort(losses->list.items, losses->list.count, sizeof(struct loss), by_frames);
+}
+
+static void log_share(const struct symcache *session)
+{
+    uint64_t total = 0, named = session->frames[SYMCACHE_NAMED];
+    for (int outcome = 0; outcome < OUTCOME_COUNT; outcome++)
+        total += session->frames[outcome];
+    const struct history *history = &session->tracker.history;
+    const char *gap = history->had_gap           ? "; records were lost"
+                      : history->forgotten_count ? "; the oldest history was dropped"
+                                                 : "";
+    /* Rounded down, so that 100% means all. */
+    uint64_t tenths = total ? named * 1000 / total : 0;
+    log_message("named %" PRIu64 " of %" PRIu64 " user frames (%" PRIu64 ".%" PRIu64 "%%)%s", named,
+                total, tenths / 10, tenths % 10, gap);
+}
+
+void summary_log(struct symcache *session, bool explain)
+{
+    if (explain && session->unwinding)
+        unwinding_report(session->unwinding);
+    LOCK_SCOPE(&session->lock);
+    struct losses losses = {0};
+    collect(session, &losses);
+    if (losses.list.count || (explain && session->frames[SYMCACHE_NAMED]))
+        log_share(session);
+    for (size_t i = 0; i < losses.list.count && (explain || i == 0); i++) {
+        const struct loss *loss = &losses.list.items[i];
+        const char *path = loss->file ? loss->file->path : "no file";
+        char remedy[1024];
+        write_remedy(session, loss, remedy, sizeof(remedy));
+        if (explain) {
+            log_message("%s: %" PRIu64 " frames: %s; fix: %s", path, loss->frames,
+                        causes[loss->cause], remedy);
+        } else {
+            log_message("main cause: %s (%" PRIu64 " frames in %s); --explain lists all",
+                        causes[loss->cause], loss->frames, path);
+            log_message("fix: %s", remedy);
+        }
+    }
+    free(losses.list.items);
+}
