@@ -11,7 +11,7 @@
 struct code_window {
     uint64_t address;
     size_t size;
-    uint8_t bytes[512];
+    uint8_t bytes[128];
 };
 
 /* Whether the bytes just before an address read as a call. Quickest in order of address. */

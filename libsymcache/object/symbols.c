@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "object/calls.h"
 #include "object/dynamic.h"
-#include "object/ehframe.h"
 #include "object/go.h"
 
 int symbols_reserve(struct symbol_list *list, uint64_t symbols, uint64_t name_bytes)
@@ -15,6 +14,11 @@ int symbols_reserve(struct symbol_list *list, uint64_t symbols, uint64_t name_by
     if (symbols > MAX_SYMBOLS - list->symbols.count ||
         name_bytes >= MAX_NAME_BYTES - list->names.count)
         return -EFBIG;
+    /* Spare room costs nothing until it is touched, and to move a large table later does. */
+    if (list->symbols.capacity - list->symbols.count < symbols)
+        symbols *= 3;
+    if (list->names.capacity - list->names.count <= name_bytes)
+        name_bytes += name_bytes / 4;
     bool has_room = array_reserve(&list->symbols, symbols) &&
                     array_reserve(&list->names, name_bytes + 1) && !list->names.failed;
     return has_room ? 0 : -ENOMEM;
@@ -57,25 +61,6 @@ static int add_go_functions(struct symbol_list *list, struct elf_file *elf,
     return error;
 }
 
-static int add_bounds(struct symbol_list *bounds, struct elf_file *elf)
-{
-    struct elf_section *section = elf_file_section(elf, ".eh_frame");
-    struct frame_section frames = {.address_size = elf->is_64 ? 8 : 4};
-    if (!section || elf_file_section_data(elf, section, &frames.bytes))
-        return 0;
-    frames.address = section->address;
-    struct frame_cursor cursor = frame_cursor_of(&frames);
-    for (struct frame_fde fde; frame_next(&cursor, &fde);) {
-        if (bounds->symbols.count == MAX_SYMBOLS)
-            return -EFBIG;
-        struct symbol symbol = {.start = fde.start, .size = fde.size, .is_code = true};
-        if (fde.start && fde.size <= UINT32_MAX && !array_push(&bounds->symbols, symbol))
-            return -ENOMEM;
-    }
-    elf_file_drop_section_data(section);
-    return 0;
-}
-
 static void mark_final_calls(struct symbol_list *list, struct elf_file *elf)
 {
     struct code_window window = {0};
@@ -91,8 +76,8 @@ static void mark_final_calls(struct symbol_list *list, struct elf_file *elf)
 int symbols_collect(struct elf_file *elf, struct elf_file *debug, struct go_table *go,
                     struct symbol_list *list)
 {
-    CLEANUP(symbols_free) struct symbol_list bounds = {0};
-    int error = add_bounds(&bounds, elf);
+    CLEANUP(bounds_free) struct bounds bounds = {0};
+    int error = bounds_collect(elf, &bounds);
     if (!error)
         error = symbols_add_symtab(list, elf);
     if (!error && debug)

@@ -33,6 +33,17 @@ struct symbol_list {
     bool has_symtab;       /* so local functions are listed too */
 };
 
+/* Where functions start and end, without their names. All-zero is an empty set. */
+struct bounds {
+    uint64_t base;
+    ARRAY(uint64_t) pairs; /* the distance from base in the upper half, the size in the lower */
+};
+
+int bounds_collect(struct elf_file *elf, struct bounds *bounds);
+/* Leaves out what is 4 GiB or more from base. False if memory ran out. */
+bool bounds_add(struct bounds *bounds, uint64_t start, uint64_t size);
+void bounds_free(struct bounds *bounds);
+
 /* Everything, settled. debug and go may be NULL. */
 int symbols_collect(struct elf_file *elf, struct elf_file *debug, struct go_table *go,
                     struct symbol_list *list);
@@ -49,9 +60,9 @@ int symbols_add_minidebuginfo(struct symbol_list *list, struct elf_file *elf);
 
 /*
  * Sorts by start, outer symbols first, keeps one name of each set of aliases, and sizes the
- * symbols that have no size. bounds, whose symbols have no names, fills the gaps; it is sorted.
+ * symbols that have no size. Nameless symbols from bounds, which is used up, fill the gaps.
  */
-int symbols_settle(struct symbol_list *list, struct symbol_list *bounds);
+int symbols_settle(struct symbol_list *list, struct bounds *bounds);
 
 /* The index of the first symbol of a settled list that starts at or after an address. */
 size_t symbols_first_from(const struct symbol_list *list, uint64_t address);

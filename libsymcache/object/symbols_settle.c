@@ -3,7 +3,7 @@
 #include "object/symbols.h"
 
 enum {
-    RADIX_BITS = 11,
+    RADIX_BITS = 10,
     RADIX = 1 << RADIX_BITS,
     COMPARED_NAME_LENGTH = 256, /* so that aliases with huge names cannot cost quadratic time */
 };
@@ -14,36 +14,56 @@ static uint64_t end_of(const struct symbol *symbol)
     return end < symbol->start ? UINT64_MAX : end;
 }
 
-/* A radix sort: qsort() alone would take longer than all else that a cold load does. */
-static int sort_by_start(struct symbol_list *list)
+static inline uint64_t key_at(const uint8_t *items, size_t index, size_t item_size)
 {
-    size_t count = list->symbols.count;
+    uint64_t key;
+    memcpy(&key, items + index * item_size, sizeof(key));
+    return key;
+}
+
+/*
+ * Sorts items that start with a 64-bit key, by its bits from first_bit up. They must have room
+ * for as many again. qsort() alone would take longer than all else that a cold load does.
+ */
+static inline __attribute__((always_inline)) void radix_sort(void *items, size_t count,
+                                                             size_t item_size, unsigned first_bit)
+{
     uint64_t varying = 0;
     bool is_sorted = true;
     for (size_t i = 1; i < count; i++) {
-        varying |= list->symbols.items[i].start ^ list->symbols.items[0].start;
-        is_sorted &= list->symbols.items[i - 1].start <= list->symbols.items[i].start;
+        varying |= key_at(items, i, item_size) ^ key_at(items, 0, item_size);
+        is_sorted &= key_at(items, i - 1, item_size) <= key_at(items, i, item_size);
     }
     if (is_sorted)
-        return 0;
-    AUTO_FREE struct symbol *to = malloc(count * sizeof(*to));
-    AUTO_FREE uint32_t *places = malloc((RADIX + 1) * sizeof(*places));
-    if (!to || !places)
-        return -ENOMEM;
-    for (unsigned shift = 0; shift < 64 && varying >> shift; shift += RADIX_BITS) {
-        struct symbol *from = list->symbols.items;
-        memset(places, 0, (RADIX + 1) * sizeof(*places));
+        return;
+    uint8_t *from = items, *to = from + count * item_size;
+    for (unsigned shift = first_bit; shift < 64 && varying >> shift; shift += RADIX_BITS) {
+        uint32_t places[RADIX + 1] = {0};
         for (size_t i = 0; i < count; i++)
-            places[(from[i].start >> shift) % RADIX + 1]++;
+            places[(key_at(from, i, item_size) >> shift) % RADIX + 1]++;
         for (size_t digit = 1; digit < RADIX; digit++)
             places[digit] += places[digit - 1];
         for (size_t i = 0; i < count; i++)
-            to[places[(from[i].start >> shift) % RADIX]++] = from[i];
-        list->symbols.items = to;
-        list->symbols.capacity = count;
+            memcpy(to + places[(key_at(from, i, item_size) >> shift) % RADIX]++ * item_size,
+                   from + i * item_size, item_size);
+        uint8_t *sorted = to;
         to = from;
+        from = sorted;
     }
-    return 0;
+    if (from != items)
+        memcpy(items, from, count * item_size);
+}
+
+static uint64_t bound_start(const struct bounds *bounds, size_t index)
+{
+    return bounds->base + (bounds->pairs.items[index] >> 32);
+}
+
+static struct symbol bound_at(const struct bounds *bounds, size_t index)
+{
+    return (struct symbol){.start = bound_start(bounds, index),
+                           .size = (uint32_t)bounds->pairs.items[index],
+                           .is_code = true};
 }
 
 static int leading_underscores(const char *name)
@@ -57,8 +77,6 @@ static int compare_aliases(const void *left, const void *right, void *names)
     const struct symbol *a = left, *b = right;
     if (a->size != b->size)
         return a->size > b->size ? -1 : 1;
-    if (!a->name != !b->name)
-        return a->name ? -1 : 1;
     if (a->demerits != b->demerits)
         return a->demerits - b->demerits;
     const char *a_name = (char *)names + a->name, *b_name = (char *)names + b->name;
@@ -105,15 +123,17 @@ size_t symbols_first_from(const struct symbol_list *list, uint64_t address)
 }
 
 /* To the end of the FDE around it. Without one, through its room up to the next FDE. */
-static uint64_t reach_of_unsized(const struct symbol *symbol, const struct symbol_list *bounds)
+static uint64_t reach_of_unsized(const struct symbol *symbol, const struct bounds *bounds,
+                                 size_t *next)
 {
-    size_t next = symbols_first_from(bounds, symbol->start + 1);
-    if (next && end_of(&bounds->symbols.items[next - 1]) > symbol->start)
-        return end_of(&bounds->symbols.items[next - 1]) - symbol->start;
-    uint64_t reach = symbol->room;
-    if (next < bounds->symbols.count && bounds->symbols.items[next].start - symbol->start < reach)
-        reach = bounds->symbols.items[next].start - symbol->start;
-    return reach;
+    while (*next < bounds->pairs.count && bound_start(bounds, *next) <= symbol->start)
+        ++*next;
+    struct symbol around = *next ? bound_at(bounds, *next - 1) : (struct symbol){0};
+    if (end_of(&around) > symbol->start)
+        return end_of(&around) - symbol->start;
+    if (*next < bounds->pairs.count && bound_start(bounds, *next) - symbol->start < symbol->room)
+        return bound_start(bounds, *next) - symbol->start;
+    return symbol->room;
 }
 
 static void clip_to_next(struct symbol *symbol, uint64_t size, const struct symbol_list *list,
@@ -124,15 +144,15 @@ static void clip_to_next(struct symbol *symbol, uint64_t size, const struct symb
     symbol->size = size < UINT32_MAX ? size : UINT32_MAX;
 }
 
-static void size_unsized(struct symbol_list *list, const struct symbol_list *bounds)
+static void size_unsized(struct symbol_list *list, const struct bounds *bounds)
 {
-    size_t kept = 0;
+    size_t kept = 0, next_bound = 0;
     uint64_t covered = 0;
     for (size_t i = 0; i < list->symbols.count; i++) {
         struct symbol symbol = list->symbols.items[i];
         /* One inside a function is only a label there. */
         if (!symbol.size && symbol.start >= covered)
-            clip_to_next(&symbol, reach_of_unsized(&symbol, bounds), list, i + 1);
+            clip_to_next(&symbol, reach_of_unsized(&symbol, bounds, &next_bound), list, i + 1);
         if (!symbol.size)
             continue;
         if (end_of(&symbol) > covered)
@@ -142,12 +162,12 @@ static void size_unsized(struct symbol_list *list, const struct symbol_list *bou
     list->symbols.count = kept;
 }
 
-static void drop_covered_bounds(const struct symbol_list *list, struct symbol_list *bounds)
+static void drop_covered_bounds(const struct symbol_list *list, struct bounds *bounds)
 {
     size_t kept = 0, next = 0;
     uint64_t covered = 0;
-    for (size_t i = 0; i < bounds->symbols.count; i++) {
-        struct symbol bound = bounds->symbols.items[i];
+    for (size_t i = 0; i < bounds->pairs.count; i++) {
+        struct symbol bound = bound_at(bounds, i);
         for (; next < list->symbols.count && list->symbols.items[next].start <= bound.start;
              next++) {
             if (end_of(&list->symbols.items[next]) > covered)
@@ -157,24 +177,24 @@ static void drop_covered_bounds(const struct symbol_list *list, struct symbol_li
             continue;
         clip_to_next(&bound, bound.size, list, next);
         covered = end_of(&bound);
-        bounds->symbols.items[kept++] = bound;
+        bounds->pairs.items[kept++] = (bound.start - bounds->base) << 32 | bound.size;
     }
-    bounds->symbols.count = kept;
+    bounds->pairs.count = kept;
 }
 
-static int merge(struct symbol_list *list, const struct symbol_list *bounds)
+static int merge(struct symbol_list *list, const struct bounds *bounds)
 {
-    int error = symbols_reserve(list, bounds->symbols.count, 0);
+    int error = symbols_reserve(list, bounds->pairs.count, 0);
     if (error)
         return error;
     struct symbol *symbols = list->symbols.items;
-    size_t named = list->symbols.count, nameless = bounds->symbols.count;
+    size_t named = list->symbols.count, nameless = bounds->pairs.count;
     list->symbols.count += nameless;
     for (size_t at = list->symbols.count; nameless;) {
-        if (named && symbols[named - 1].start > bounds->symbols.items[nameless - 1].start)
+        if (named && symbols[named - 1].start > bound_start(bounds, nameless - 1))
             symbols[--at] = symbols[--named];
         else
-            symbols[--at] = bounds->symbols.items[--nameless];
+            symbols[--at] = bound_at(bounds, --nameless);
     }
     return 0;
 }
@@ -202,11 +222,14 @@ static void compact_names(struct symbol_list *list)
     list->names = names;
 }
 
-int symbols_settle(struct symbol_list *list, struct symbol_list *bounds)
+int symbols_settle(struct symbol_list *list, struct bounds *bounds)
 {
-    int error = sort_by_start(list);
-    if (error || (error = sort_by_start(bounds)))
-        return error;
+    if (!array_reserve(&list->symbols, list->symbols.count) ||
+        !array_reserve(&bounds->pairs, bounds->pairs.count))
+        return -ENOMEM;
+    _Static_assert(offsetof(struct symbol, start) == 0, "it is the key");
+    radix_sort(list->symbols.items, list->symbols.count, sizeof(struct symbol), 0);
+    radix_sort(bounds->pairs.items, bounds->pairs.count, sizeof(uint64_t), 32);
     drop_aliases(list);
     size_unsized(list, bounds);
     drop_covered_bounds(list, bounds);

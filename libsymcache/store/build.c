@@ -123,7 +123,7 @@ void index_build_light(const struct index *full, struct index_draft *draft)
 }
 
 static int add_old_symbols(const struct symbol_index *old, struct symbol_list *list,
-                           struct symbol_list *bounds)
+                           struct bounds *bounds)
 {
     int error = symbols_reserve(list, old->count, old->names_size);
     if (error)
@@ -140,8 +140,8 @@ static int add_old_symbols(const struct symbol_index *old, struct symbol_list *l
                                 .name = known.name ? names_start + (known.name - old->names) : 0,
                                 .demerits = SYMBOL_UNTYPED,
                                 .is_code = true};
-        struct symbol_list *into = known.name ? list : bounds;
-        if (!array_push(&into->symbols, symbol))
+        if (known.name ? !array_push(&list->symbols, symbol)
+                       : !bounds_add(bounds, known.start, known.size))
             return -ENOMEM;
     }
     return 0;
@@ -171,7 +171,7 @@ int index_build_improved(const struct index *old, const struct index_inputs *inp
 
     struct symbol_index known = symbol_index_of(old);
     CLEANUP(symbols_free) struct symbol_list list = {0};
-    CLEANUP(symbols_free) struct symbol_list bounds = {0};
+    CLEANUP(bounds_free) struct bounds bounds = {.base = old->header.base};
     int error = symbols_add_symtab(&list, inputs->debug);
     if (error || (error = add_old_symbols(&known, &list, &bounds)) ||
         (error = symbols_settle(&list, &bounds)))

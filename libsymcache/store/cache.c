@@ -160,7 +160,7 @@ static bool disk_has_room(int folder, uint64_t size)
 }
 
 static int write_entry(const struct cache *cache, int folder, const char *name,
-                       const struct index *index)
+                       const struct index *index, struct entry *entry)
 {
     uint64_t size = index_offset(&index->header, PIECE_COUNT);
     if (usage_of_file(size) > cache->max_size || !file_size_is_allowed(size))
@@ -180,8 +180,12 @@ static int write_entry(const struct cache *cache, int folder, const char *name,
     if (!error)
         error = index_write(index, fd);
     set_time(folder, draft, 0);
-    if (!error && renameat(folder, draft, folder, name))
+    if (!error)
+        error = entry_read(folder, draft, false, entry);
+    if (!error && renameat(folder, draft, folder, name)) {
         error = -errno;
+        entry_free(entry);
+    }
     if (error)
         unlinkat(folder, draft, 0);
     return error;
@@ -223,8 +227,7 @@ int cache_add(const struct cache *cache, const char *key, const struct index *in
     int error = read_if_same(folder, name, index, entry);
     if (!error)
         set_time(folder, name, 0);
-    else if ((error = write_entry(cache, folder, name, index)) ||
-             (error = read_if_same(folder, name, index, entry)))
+    else if ((error = write_entry(cache, folder, name, index, entry)))
         return error;
     entry->is_verified = true;
     if (key[0])

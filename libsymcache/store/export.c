@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <limits.h>
 
+#include "object/lines.h"
 #include "object/string_table.h"
 #include "store/private.h"
 
@@ -29,7 +30,8 @@ int store_import(struct store *store, struct bytes exported, struct module **mod
     index_place(&index, exported.data);
     struct bytes names = index.pieces[PIECE_NAMES], stored_path = index.pieces[PIECE_PATH];
     if (!index_is_intact(&index) || stored_path.size > PATH_MAX ||
-        !string_table_is_printable((const char *)names.data, names.size))
+        !string_table_is_printable((const char *)names.data, names.size) ||
+        !lines_are_printable(index.pieces[PIECE_LINES]))
         return -EBADMSG;
 
     CLEANUP(index_draft_free) struct index_draft draft = {.header = index.header};
