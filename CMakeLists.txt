@@ -31,6 +31,8 @@ find_package(Threads REQUIRED)
 add_subdirectory(libsymcache)
 add_subdirectory(bpftrace-integration/plugin)
 
+include(cmake/install.cmake OPTIONAL)
+
 if(SYMCACHE_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -30,8 +30,8 @@ static bool may_ask_for_user_stack(const struct bpf_insn *program, size_t call, 
             break;
         if (class == BPF_ST || class == BPF_STX || insn->dst_reg != flags_register)
             continue;
-        bool is_constant =
-            insn->code == (BPF_ALU64 | BPF_MOV | BPF_K) || insn->code == (BPF_ALU | BPF_MOV | BPF_K);
+        bool is_constant = insn->code == (BPF_ALU64 | BPF_MOV | BPF_K) ||
+                           insn->code == (BPF_ALU | BPF_MOV | BPF_K);
         return !is_constant || insn->imm & BPF_F_USER_STACK;
     }
     return true;
@@ -145,8 +145,7 @@ long symcache_bpf(struct symcache *session, int command, void *argument, unsigne
         return call_kernel(command, argument, size);
     is_bypassing = true;
     union bpf_attr *attr = argument;
-    bool is_watched =
-        session_is_usable(session) && attr && size >= offsetof(union bpf_attr, flags);
+    bool is_watched = session_is_usable(session) && attr && size >= offsetof(union bpf_attr, flags);
     if (is_watched && command == BPF_PROG_LOAD && attr->insns) {
         session->has_seen_programs = true;
         note_program(session, (const void *)(uintptr_t)attr->insns, attr->insn_cnt, true);

@@ -53,16 +53,16 @@ struct indexer *indexer_new(struct store *store, unsigned parts, settled_fn sett
         return NULL;
     struct rlimit files = {0};
     getrlimit(RLIMIT_NOFILE, &files);
-    *indexer = (struct indexer){
-        .store = store,
-        .parts = parts,
-        .settled = settled,
-        .context = context,
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .has_work = PTHREAD_COND_INITIALIZER,
-        .has_settled = PTHREAD_COND_INITIALIZER,
-        .descriptor_limit =
-            files.rlim_cur / 4 < MOST_DESCRIPTORS ? files.rlim_cur / 4 : MOST_DESCRIPTORS};
+    *indexer = (struct indexer){.store = store,
+                                .parts = parts,
+                                .settled = settled,
+                                .context = context,
+                                .lock = PTHREAD_MUTEX_INITIALIZER,
+                                .has_work = PTHREAD_COND_INITIALIZER,
+                                .has_settled = PTHREAD_COND_INITIALIZER,
+                                .descriptor_limit = files.rlim_cur / 4 < MOST_DESCRIPTORS
+                                                        ? files.rlim_cur / 4
+                                                        : MOST_DESCRIPTORS};
     return indexer;
 }
 

@@ -67,8 +67,8 @@ static bool add_generated(struct names *names, struct jit *jit, uint64_t address
 {
     if (!jit)
         return false;
-    size_t count = position & AFTER_CALL ? add_generated_at(names, jit, address, address - 1, pool)
-                                         : 0;
+    size_t count =
+        position & AFTER_CALL ? add_generated_at(names, jit, address, address - 1, pool) : 0;
     if (position & AT_INSTRUCTION || !count)
         count += add_generated_at(names, jit, address, address, pool);
     return count > 0;

@@ -61,7 +61,7 @@ static struct verdict ask_stacks(const struct query *query, bool asks_for_place)
         int pid;
         uint64_t address;
         struct verdict verdict;
-    } *known;
+    } * known;
     uint64_t key = query->address ^ (uint64_t)query->pid << 42;
     if ((known = table_get(&keyed->verdicts, key)) && known->pid == query->pid &&
         known->address == query->address && known->verdict.asks_for_place == asks_for_place)

@@ -1,4 +1,5 @@
-/* What the rest of the project may do with a session, beyond symcache.h. Any thread may call these. */
+/* What the rest of the project may do with a session, beyond symcache.h. Any thread may call these.
+ */
 #pragma once
 
 #include "process/files.h"

@@ -9,7 +9,8 @@
 #include "stacks.h"
 
 struct symcache {
-    /* Reads false in a forked child, which has the session's memory but not its threads or rings. */
+    /* Reads false in a forked child, which has the session's memory but not its threads or rings.
+     */
     const bool *is_ours;
     unsigned flags;
     int scope_pid;

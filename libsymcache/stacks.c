@@ -63,7 +63,7 @@ struct stack_list {
 
 static void free_values(struct table *table)
 {
-    table_for_each(slot, table)
+    table_for_each (slot, table)
         free(slot->value);
     table_free(table);
 }
@@ -119,7 +119,7 @@ bool keyed_stacks_find(const struct keyed_stacks *stacks, int pid, uint64_t addr
 
 void keyed_stacks_clear(struct keyed_stacks *stacks)
 {
-    table_for_each(slot, &stacks->by_pid)
+    table_for_each (slot, &stacks->by_pid)
         free(((struct stack_list *)slot->value)->words.items);
     free_values(&stacks->by_pid);
     free_values(&stacks->verdicts);

@@ -26,8 +26,8 @@ static struct symcache_line call_at(const struct resolved *resolved, size_t dept
     if (depth < resolved->line_count)
         call = resolved->lines[depth];
     bool is_outermost = depth + 1 >= resolved->line_count;
-    if (is_outermost && (resolved->frame.outcome == SYMCACHE_NAMED || !call.function ||
-                         call.function[0] == '[')) {
+    if (is_outermost &&
+        (resolved->frame.outcome == SYMCACHE_NAMED || !call.function || call.function[0] == '[')) {
         call.function = resolved->frame.name;
         call.offset = resolved->frame.offset;
     }

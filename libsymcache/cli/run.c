@@ -101,10 +101,14 @@ static int launch(char **command)
 int run_command(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"pid", required_argument, NULL, 'p'},        {"cgroup", required_argument, NULL, 'c'},
-        {"unwind", no_argument, NULL, 'u'},           {"lines", no_argument, NULL, 'l'},
-        {"debug-path", required_argument, NULL, 'd'}, {"explain", no_argument, NULL, 'e'},
-        {"quiet", no_argument, NULL, 'q'},            {"help", no_argument, NULL, 'h'},
+        {"pid", required_argument, NULL, 'p'},
+        {"cgroup", required_argument, NULL, 'c'},
+        {"unwind", no_argument, NULL, 'u'},
+        {"lines", no_argument, NULL, 'l'},
+        {"debug-path", required_argument, NULL, 'd'},
+        {"explain", no_argument, NULL, 'e'},
+        {"quiet", no_argument, NULL, 'q'},
+        {"help", no_argument, NULL, 'h'},
         {0},
     };
     const char *pid = NULL, *cgroup = NULL;

@@ -115,7 +115,8 @@ static enum tracer_kind in_command(char **command, const char **word, int depth)
     const char *static_word = NULL;
     for (; *command; command++) {
         char path[PATH_MAX];
-        enum tracer_kind kind = tracer_find(*command, path) ? classify(path, depth) : TRACER_UNKNOWN;
+        enum tracer_kind kind =
+            tracer_find(*command, path) ? classify(path, depth) : TRACER_UNKNOWN;
         /* Any program may be static, also a wrapper or what the tracer is told to run. */
         if (kind == TRACER_STATIC && !strstr(text_basename(path), "bpftrace")) {
             static_word = static_word ? static_word : *command;

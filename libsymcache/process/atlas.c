@@ -67,7 +67,7 @@ void atlas_find(const struct atlas *atlas, uint64_t address, id_visitor visit, v
 
 void atlas_free(struct atlas *atlas)
 {
-    table_for_each(slot, &atlas->districts) {
+    table_for_each (slot, &atlas->districts) {
         free(((struct district *)slot->value)->entries.items);
         free(slot->value);
     }

@@ -53,7 +53,8 @@ static bool is_what_was_mapped(const struct region *region, const struct file_id
 }
 
 /* ext4 gives a new file the inode number of the one just deleted, but not its generation. */
-static bool has_generation(int fd, const struct region *region, const struct file_identity *identity)
+static bool has_generation(int fd, const struct region *region,
+                           const struct file_identity *identity)
 {
     long generation = 0;
     return !region->generation || major(identity->device) == 0 ||

@@ -45,7 +45,7 @@ static void announce_jit_of(struct tracker *tracker, struct space *space)
 
 void tracker_announce_jit(struct tracker *tracker)
 {
-    table_for_each(slot, &tracker->history.claims) {
+    table_for_each (slot, &tracker->history.claims) {
         const struct claim *claim = slot->value;
         if (!claim->space->has_ended && claim->id == claim->space->pid)
             announce_jit_of(tracker, claim->space);
@@ -91,7 +91,7 @@ int tracker_init(struct tracker *tracker, bool is_live)
 
 static void forget_looks(struct tracker *tracker)
 {
-    table_for_each(slot, &tracker->looks)
+    table_for_each (slot, &tracker->looks)
         free(slot->value);
     table_free(&tracker->looks);
 }
@@ -247,7 +247,7 @@ static int scan(struct tracker *tracker)
 static void rescan(struct tracker *tracker)
 {
     ARRAY(int) pids = {0};
-    table_for_each(slot, &tracker->history.claims) {
+    table_for_each (slot, &tracker->history.claims) {
         const struct claim *claim = slot->value;
         claim->space->was_found = false;
         if (!claim->space->has_ended && claim->id == claim->space->pid)
@@ -304,8 +304,8 @@ static bool add_moved_code(struct tracker *tracker, const struct region *region)
 
 static void take_birth(struct tracker *tracker, const struct sideband_record *record)
 {
-    const struct space *before =
-        history_current(&tracker->history, record->kind == EVENT_FORK ? record->other : record->pid);
+    const struct space *before = history_current(
+        &tracker->history, record->kind == EVENT_FORK ? record->other : record->pid);
     bool inherits_jit = record->kind == EVENT_FORK && before && before->jit;
     int parent_pid = record->kind == EVENT_FORK ? record->other : before ? before->parent_pid : 0;
     apply(tracker, record->kind, record->pid, record->other);
