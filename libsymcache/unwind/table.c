@@ -1,7 +1,144 @@
 #include "unwind/table.h"
 
+#include <dwarf.h>
+
+#include "object/elf.h"
+#include "unwind/encode.h"
+#include "unwind/sources.h"
+
+#define FUNCTION_ALIGNMENT 16
+#define MAX_UNSIZED_EH_FRAME (256 << 20)
+
+struct compilation {
+    struct elf_file *elf;
+    struct code_sections sections;
+    struct rows described; /* by address */
+    struct rows table;     /* one piece, by file offset */
+};
+
+/* Of two pieces at one address, the one that was gathered first wins. */
+static int compare_pieces(const void *left, const void *right)
+{
+    const struct piece *a = left, *b = right;
+    if (a->start != b->start)
+        return a->start < b->start ? -1 : 1;
+    return (a->first_row > b->first_row) - (a->first_row < b->first_row);
+}
+
+static void copy_piece(struct compilation *compilation, const struct elf_segment *segment,
+                       const struct rows *from, const struct piece *piece)
+{
+    for (uint32_t i = piece->first_row; i < piece->end_row; i++)
+        rows_add(&compilation->table,
+                 from->rows.items[i].address - segment->address + segment->offset,
+                 from->rows.items[i].rule);
+}
+
+static void fill_gap(struct compilation *compilation, const struct elf_segment *segment,
+                     uint64_t start, uint64_t end)
+{
+    struct rows found = {0};
+    rows_add(&compilation->table, start - segment->address + segment->offset,
+             rule_of_kind(RULE_UNKNOWN));
+    rows_from_code(&found, compilation->elf, &compilation->sections, start, end);
+    for (size_t i = 0; i < found.pieces.count; i++)
+        copy_piece(compilation, segment, &found, &found.pieces.items[i]);
+    if (found.error)
+        compilation->table.error = found.error;
+    rows_free(&found);
+}
+
+/* Nothing runs in padding, so it needs no row. What comes before a thread's root is clone(). */
+static bool is_padding(const struct rows *rows, uint64_t start, const struct piece *next)
+{
+    return next->start - start < FUNCTION_ALIGNMENT && next->start % FUNCTION_ALIGNMENT == 0 &&
+           rows->rows.items[next->first_row].rule.kind != RULE_ROOT &&
+           rows->rows.items[next->end_row - 1].rule.kind != RULE_ROOT;
+}
+
+/* Returns the first piece that lies past the segment. */
+static size_t add_segment(struct compilation *compilation, const struct elf_segment *segment,
+                          size_t next)
+{
+    const struct rows *described = &compilation->described;
+    uint64_t done = segment->address, end = segment->address + segment->file_size;
+    for (; next < described->pieces.count && described->pieces.items[next].start < end; next++) {
+        const struct piece *piece = &described->pieces.items[next];
+        if (piece->start < done || piece->end > end)
+            continue;
+        if (piece->start > done && !is_padding(described, done, piece))
+            fill_gap(compilation, segment, done, piece->start);
+        copy_piece(compilation, segment, described, piece);
+        done = piece->end;
+    }
+    fill_gap(compilation, segment, done, end);
+    rows_add(&compilation->table, segment->offset + segment->file_size, rule_of_kind(RULE_UNKNOWN));
+    return next;
+}
+
+static void gather_debug_frame(struct rows *rows, struct elf_file *elf)
+{
+    struct frame_section section = {.bytes = elf_file_named_data(elf, ".debug_frame"),
+                                    .address_size = 8,
+                                    .is_debug_frame = true};
+    rows_from_cfi(rows, &section);
+}
+
+/* Without section headers, the header that the runtime's own unwinder reads leads to it. */
+static struct frame_section find_eh_frame(struct elf_file *elf)
+{
+    struct frame_section found = {.address_size = 8};
+    struct elf_section *section = elf_file_section(elf, ".eh_frame");
+    const struct elf_segment *segment = elf_file_segment(elf, PT_GNU_EH_FRAME);
+    struct {
+        uint8_t version, encoding, table_encodings[2];
+        int32_t distance;
+    } header;
+    if (section) {
+        found.address = section->address;
+        elf_file_section_data(elf, section, &found.bytes);
+    } else if (segment &&
+               elf_file_read_address(elf, segment->address, &header, sizeof(header)) == 0 &&
+               header.version == 1 && header.encoding == (DW_EH_PE_pcrel | DW_EH_PE_sdata4)) {
+        found.address = segment->address + 4 + header.distance;
+        found.bytes = elf_file_bytes_at(elf, found.address, MAX_UNSIZED_EH_FRAME);
+    }
+    return found;
+}
+
 int unwind_table_compile(struct elf_file *elf, struct elf_file *debug, struct buffer *out)
 {
-    (void)elf, (void)debug, (void)out;
-    return 0;
+    if (elf->machine != EM_X86_64 || !elf->is_64)
+        return 0;
+    struct compilation compilation = {.elf = elf};
+    struct rows *described = &compilation.described, *table = &compilation.table;
+    code_sections_find(elf, &compilation.sections);
+    struct frame_section eh_frame = find_eh_frame(elf);
+    rows_from_cfi(described, &eh_frame);
+    /* Go's .debug_frame knows nothing of roots, other stacks or the frame pointer. */
+    if (!rows_from_go(described, elf)) {
+        gather_debug_frame(described, elf);
+        if (debug)
+            gather_debug_frame(described, debug);
+    }
+    if (described->pieces.count > 0)
+        qsort(described->pieces.items, described->pieces.count, sizeof(struct piece),
+              compare_pieces);
+
+    for (size_t i = 0, next = 0; i < elf->segment_count && !described->error; i++) {
+        const struct elf_segment *segment = &elf->segments[i];
+        if (segment->type != PT_LOAD || !(segment->flags & PF_X) || segment->offset > elf->size ||
+            segment->file_size > elf->size - segment->offset ||
+            segment->address + segment->file_size <= segment->address)
+            continue;
+        if (table->pieces.count == 0)
+            rows_start_piece(table, segment->offset, UINT64_MAX);
+        next = add_segment(&compilation, segment, next);
+    }
+    int error = described->error ? described->error : table->error;
+    if (!error)
+        error = table_encode(table->rows.items, table->rows.count, out);
+    rows_free(described);
+    rows_free(table);
+    return error;
 }

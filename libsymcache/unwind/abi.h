@@ -1,0 +1,192 @@
+/* What the walker in the kernel and user space share: frame values, memory and ring records. */
+#pragma once
+
+#include <linux/types.h>
+
+#define MAX_FRAMES 1024
+#define MAX_FILES (1 << 16)
+#define MAX_STACKS (1 << 17)
+#define ARENA_WORDS (8 << 20)
+#define RING_BYTES (8 << 20)
+#define STACK_PAGE 4096
+
+/* Limits of the walks that user space finishes. */
+#define MAX_TOKENS (1 << 18)
+#define MAX_DEFERRED_PER_SECOND 8192
+#define MAX_DEFERRED_PAGES 64
+#define MAX_DEFERRED_MAPPINGS 256
+
+/* Our stack ids lie above those of any stack map, and are positive as an int. */
+#define FIRST_STACK_ID (1U << 30)
+
+/*
+ * A place is a frame that says which file it is in: a tag that no address has, whether it is
+ * a return address, the file's number, and the offset in it. A token stands for the rest of
+ * a stack that user space walks.
+ */
+#define TAG_MASK (0xfffeULL << 48)
+#define PLACE_TAG (0xa5c0ULL << 48)
+#define TOKEN_TAG (0xa5c2ULL << 48)
+#define PLACE_IS_RETURN (1ULL << 48)
+#define PLACE_FILE(place) ((__u16)((place) >> 32))
+#define PLACE_OFFSET(place) ((__u32)(place))
+#define TRUNCATED_FRAME (~0ULL)
+
+struct frame {
+    __u64 address;
+    __u64 place; /* or a token or TRUNCATED_FRAME, which is then the address too */
+};
+
+enum walk_end {
+    WALK_GOES_ON,
+    WALK_AT_ROOT,
+    WALK_AT_DEPTH,
+    WALK_DEFERRED,
+    /* From here on, the reasons for a stack to end in TRUNCATED_FRAME. */
+    WALK_NO_RULE,
+    WALK_BAD_FRAME,
+    WALK_UNREADABLE,
+    WALK_NO_FILE,
+    WALK_NO_TABLE_YET,
+    WALK_BUSY,
+    WALK_NO_ROOM,
+    WALK_END_COUNT,
+};
+
+/* File numbers below FIRST_FILE stand for code that is in no file. */
+enum {
+    GENERATED_CODE,
+    VDSO_CODE,
+    UNKNOWN_CODE,
+    FIRST_FILE
+};
+
+/* What is in file_slot.table, unless the table's position in the arena is. */
+enum {
+    TABLE_ABSENT,
+    TABLE_ASKED_FOR,
+    TABLE_UNAVAILABLE,
+    TABLE_NOT_ELF,
+    FIRST_TABLE
+};
+
+/* A file that is rewritten gets another key. */
+struct file_key {
+    __u64 inode;
+    __u64 size;
+    __u64 modified_ns;
+    __u64 changed_ns;
+    __u64 device; /* in the kernel's encoding */
+};
+
+struct file_slot {
+    struct file_key key;
+    __u32 generation;
+    __u32 table;
+};
+
+static inline __attribute__((always_inline)) __u64 mix_hash(__u64 hash, __u64 word)
+{
+    hash = (hash ^ word) * 0x9e3779b97f4a7c15ULL;
+    return hash ^ hash >> 32;
+}
+
+#define RECENT_TOKENS 1024
+
+/* The walker and user space both map this. */
+struct shared {
+    __u64 seed;
+    __u32 records_places; /* bpf_get_stack() gives places and tokens, not addresses */
+    __u32 evictions;      /* changes before any table is overwritten */
+    __u32 next_file;
+    __u32 next_stack;
+    __u32 next_token;
+    __u32 deferred_count; /* in this second */
+    __u64 deferred_second;
+    __u64 ends[WALK_END_COUNT];         /* from WALK_DEFERRED on */
+    __u64 recent_tokens[RECENT_TOKENS]; /* a stack's hash, with its token in the low bits */
+    struct file_slot files[MAX_FILES];
+};
+
+struct code_mapping {
+    __u64 start;
+    __u64 end;
+    __u64 offset;
+    __u64 file;
+};
+
+struct saved_register {
+    __u64 value;
+    enum {
+        REGISTER_KNOWN,
+        REGISTER_AT_ADDRESS,
+        REGISTER_LOST
+    } state;
+};
+
+/* The kernel's own limit on nested return probes. */
+#define MAX_PROBED_RETURNS 64
+
+/* A return address that a return probe has replaced with its trampoline. */
+struct probed_return {
+    __u64 slot;
+    __u64 address;
+};
+
+#define PT_REGS_WORDS 21
+
+/* A walk, between two frames. */
+struct cursor {
+    __u64 ip;
+    __u64 sp;
+    struct saved_register fp;
+    struct saved_register bx;
+    __u64 signal_context; /* where the registers are, if not in `registers` */
+    __u8 is_return;       /* ip follows a call */
+    __u8 has_registers;
+    __u8 came_by_frame_pointer;
+    __u32 skip;
+    __u64 first_sp; /* of the process, at its first instruction */
+    __u64 trampoline;
+    __u64 registers[PT_REGS_WORDS];
+    __u64 probed_count;
+    struct probed_return probed[MAX_PROBED_RETURNS];
+};
+
+enum record_type {
+    RECORD_STACK,
+    RECORD_WANT,
+    RECORD_PAGE,
+    RECORD_DEFERRED
+};
+
+struct record_header {
+    __u32 type;
+    __u32 number; /* a stack id, a file number, or a token's number */
+};
+
+/* Sent once for each distinct stack, without the frames that are not used. */
+struct stack_record {
+    struct record_header header;
+    __u32 map_id;
+    __u32 count;
+    __u64 hash;
+    struct frame frames[MAX_FRAMES];
+};
+
+/* The pages of a stack come before its deferred_record. */
+struct page_record {
+    struct record_header header;
+    __u64 address;
+    __u8 bytes[STACK_PAGE];
+};
+
+/* Sent without the mappings that are not used. They are in order of address. */
+struct deferred_record {
+    struct record_header header;
+    __u32 depth;
+    __u32 mapping_count;
+    __u64 code; /* the bytes at cursor.ip */
+    struct cursor cursor;
+    struct code_mapping mappings[MAX_DEFERRED_MAPPINGS];
+};

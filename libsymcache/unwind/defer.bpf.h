@@ -1,0 +1,177 @@
+/*
+ * Hands the rest of a walk to user space, when it reaches a file whose table is not loaded yet:
+ * the cursor, the process's code mappings and a copy of its stack go into the ring.
+ */
+#pragma once
+
+#include "unwind/mappings.bpf.h"
+#include "unwind/step_x86_64.h"
+
+#define MAX_LISTED_RANGES 8192
+#define PAGE_WORDS (STACK_PAGE / WORD)
+#define MAPPING_SEARCH_ROUNDS 8
+_Static_assert(1 << MAPPING_SEARCH_ROUNDS == MAX_DEFERRED_MAPPINGS, "a binary search");
+
+struct loop {
+    struct walk *walk;
+    long slot;
+};
+
+static long list_next_mapping(__u64 round, struct loop *loop)
+{
+    struct walk *walk = loop->walk;
+    struct deferred_record *record = &walk->deferred;
+    (void)round;
+    if (symcache_find_mapping(loop->slot, walk->next_address) == FOUND_CODE) {
+        record->mappings[within(record->mapping_count++, MAX_DEFERRED_MAPPINGS)] = walk->mapping;
+        walk->hash = mix_hash(mix_hash(walk->hash, walk->mapping.start - walk->mapping.offset),
+                              walk->mapping.file);
+    }
+    walk->next_address = walk->range_last + 1;
+    return walk->next_address == 0 || record->mapping_count >= MAX_DEFERRED_MAPPINGS;
+}
+
+static __always_inline bool is_listed_code(const struct deferred_record *record, __u64 address)
+{
+    __u64 found = 0;
+    for (__u64 half = MAX_DEFERRED_MAPPINGS / 2; half > 0; half /= 2) {
+        __u64 start = record->mappings[within(found + half, MAX_DEFERRED_MAPPINGS)].start;
+        __s64 is_before = (__s64)((found + half - record->mapping_count) & (start - address - 1));
+        barrier_var(is_before);
+        is_before >>= 63;
+        barrier_var(is_before);
+        found += half & is_before;
+    }
+    const struct code_mapping *mapping = &record->mappings[within(found, MAX_DEFERRED_MAPPINGS)];
+    return address >= mapping->start && address <= mapping->end;
+}
+
+/* A walk can use only the words that point to code or into the stack, so only those count. */
+static __always_inline void hash_if_pointer(struct walk *walk, __u64 position, __u64 word)
+{
+    if (word >= walk->deferred.mappings[0].start && word >> 56 == 0 &&
+        (word - walk->stack_start <= walk->stack_end - walk->stack_start ||
+         is_listed_code(&walk->deferred, word)))
+        walk->hash = mix_hash(mix_hash(walk->hash, position), word);
+}
+
+static long hash_next_word(__u64 round, struct loop *loop)
+{
+    struct walk *walk = loop->walk;
+    __u64 address = walk->stack_start + WORD * (__u32)round;
+    if (address % STACK_PAGE == 0)
+        bpf_probe_read_user(walk->page, STACK_PAGE, (void *)address);
+    if (address >= walk->deferred.cursor.sp)
+        hash_if_pointer(walk, address, walk->page[within(round, PAGE_WORDS)]);
+    return 0;
+}
+
+static long hash_next_register(__u64 round, struct loop *loop)
+{
+    hash_if_pointer(loop->walk, round, loop->walk->deferred.cursor.registers[within(round, 16)]);
+    return 0;
+}
+
+static long hash_next_probed_return(__u64 round, struct loop *loop)
+{
+    struct walk *walk = loop->walk;
+    struct probed_return *probed = &walk->deferred.cursor.probed[within(round, MAX_PROBED_RETURNS)];
+    walk->hash = mix_hash(walk->hash, probed->address);
+    return 0;
+}
+
+/* A page that cannot be read is left out: a large frame may never have touched it. */
+static long send_next_page(__u64 round, struct loop *loop)
+{
+    struct page_record *page = bpf_ringbuf_reserve(&symcache_ring, sizeof(*page), 0);
+    if (!page)
+        return 1;
+    page->header = (struct record_header){RECORD_PAGE, loop->walk->deferred.header.number};
+    page->address = loop->walk->stack_start + STACK_PAGE * (__u32)round;
+    if (bpf_probe_read_user(page->bytes, STACK_PAGE, (void *)page->address))
+        bpf_ringbuf_discard(page, BPF_RB_NO_WAKEUP);
+    else
+        bpf_ringbuf_submit(page, BPF_RB_NO_WAKEUP);
+    return 0;
+}
+
+/* Half of the ring is kept for stacks. CPUs may race here, which makes the rate a little loose. */
+static __always_inline bool may_defer(struct shared *shared)
+{
+    __u64 second = bpf_ktime_get_ns() / 1000000000;
+    if (shared->deferred_second != second) {
+        shared->deferred_second = second;
+        shared->deferred_count = 0;
+    }
+    return shared->deferred_count++ < MAX_DEFERRED_PER_SECOND && shared->next_token < MAX_TOKENS &&
+           bpf_ringbuf_query(&symcache_ring, BPF_RB_AVAIL_DATA) < RING_BYTES / 2;
+}
+
+static __always_inline bool find_stack_bounds(struct walk *walk, long slot)
+{
+    const struct cursor *cursor = &walk->deferred.cursor;
+    if (symcache_find_mapping(slot, cursor->sp) == FOUND_NOTHING)
+        return false;
+    walk->stack_start = (cursor->sp - RED_ZONE) & ~(STACK_PAGE - 1ULL);
+    walk->stack_end = walk->stack_start + MAX_DEFERRED_PAGES * STACK_PAGE;
+    if (walk->stack_end > walk->mapping.end)
+        walk->stack_end = walk->mapping.end;
+    if (cursor->first_sp >= cursor->sp && walk->stack_end > cursor->first_sp)
+        walk->stack_end = cursor->first_sp + WORD;
+    return true;
+}
+
+static __always_inline void hash_walk(struct walk *walk, struct loop *loop)
+{
+    struct cursor *cursor = &walk->deferred.cursor;
+    walk->hash = mix_hash(mix_hash(walk->hash, cursor->ip), cursor->sp);
+    walk->hash = mix_hash(walk->hash, (__u64)walk->deferred.depth << 32 | cursor->skip << 1 |
+                                          cursor->is_return);
+    if (cursor->fp.value >= walk->stack_start && cursor->fp.value <= walk->stack_end)
+        walk->hash = mix_hash(walk->hash, cursor->fp.value);
+    if (cursor->bx.value >= walk->stack_start && cursor->bx.value <= walk->stack_end)
+        walk->hash = mix_hash(walk->hash, ~cursor->bx.value);
+    bpf_loop(cursor->has_registers ? 16 : 0, hash_next_register, loop, 0);
+    bpf_loop(cursor->probed_count, hash_next_probed_return, loop, 0);
+    bpf_loop((walk->stack_end - walk->stack_start) / WORD, hash_next_word, loop, 0);
+}
+
+/*
+ * Returns the token, or 0. A hot probe meets the same stack many times before the table is
+ * there, so a stack that must give the same walk as a recent one gets that one's token.
+ */
+__noinline long symcache_defer(long slot)
+{
+    struct walk *walk = element(&symcache_walks, slot);
+    struct shared *shared = element(&symcache_shared, 0);
+    if (!walk || !shared || !may_defer(shared) || !find_stack_bounds(walk, slot))
+        return 0;
+    struct loop loop = {walk, slot};
+    struct deferred_record *record = &walk->deferred;
+    record->depth = walk->depth - walk->count;
+    record->mapping_count = 0;
+    walk->next_address = 0;
+    walk->hash = shared->seed;
+    bpf_loop(MAX_LISTED_RANGES, list_next_mapping, &loop, 0);
+    hash_walk(walk, &loop);
+    __u64 recent = shared->recent_tokens[within(walk->hash, RECENT_TOKENS)];
+    if ((recent ^ walk->hash) < MAX_TOKENS)
+        return TOKEN_TAG | recent % MAX_TOKENS;
+
+    record->header.type = RECORD_DEFERRED;
+    record->header.number = __sync_fetch_and_add(&shared->next_token, 1);
+    if (record->header.number >= MAX_TOKENS)
+        return 0;
+    read_code(walk, record->cursor.ip);
+    bpf_loop((walk->stack_end - walk->stack_start + STACK_PAGE - 1) / STACK_PAGE, send_next_page,
+             &loop, 0);
+    __u64 size = offsetof(struct deferred_record, mappings) +
+                 (__u64)record->mapping_count * sizeof(struct code_mapping);
+    barrier_var(size);
+    if (size > sizeof(*record) ||
+        bpf_ringbuf_output(&symcache_ring, record, size, BPF_RB_FORCE_WAKEUP))
+        return 0;
+    shared->recent_tokens[within(walk->hash, RECENT_TOKENS)] =
+        (walk->hash & ~(MAX_TOKENS - 1ULL)) | record->header.number;
+    return TOKEN_TAG | record->header.number;
+}

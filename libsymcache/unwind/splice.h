@@ -1,0 +1,44 @@
+/*
+ * Points a program's calls of the user-stack helpers at the walker's stand-ins, which it
+ * appends. No instruction of the program moves. Makes no system calls.
+ */
+#pragma once
+
+#include <linux/bpf.h>
+
+#include "base/array.h"
+
+#define MAX_PROGRAM_SIZE 1000000 /* instructions, as in the kernel */
+#define MAX_WALKER_FUNCTIONS 32
+
+struct walker_function {
+    uint32_t start;
+    bool is_global;
+    uint8_t argument_count; /* all numbers; 0 if it is not global, as its type is then not used */
+    char name[32];
+};
+
+/* The walker as libbpf relocated it. Functions are in order, and reach up to the next. */
+struct walker_code {
+    const struct bpf_insn *instructions;
+    size_t count;
+    struct walker_function functions[MAX_WALKER_FUNCTIONS];
+    size_t function_count;
+    size_t get_stackid, get_stack; /* which functions are the stand-ins */
+};
+
+struct spliced {
+    ARRAY(struct bpf_insn) instructions;
+    struct walker_function appended[MAX_WALKER_FUNCTIONS]; /* with their new starts */
+    size_t appended_count;
+};
+
+/* Returns how many calls it changed, or -errno. Free the instructions in any case. */
+int splice_program(const struct walker_code *walker, const struct bpf_insn *program, size_t count,
+                   struct spliced *spliced);
+
+/*
+ * Stores where a program's functions start, in order, and returns their number. -E2BIG if there
+ * are more than fit, -EINVAL if one lies outside the program.
+ */
+int find_functions(const struct bpf_insn *program, size_t count, uint32_t *starts, size_t capacity);

@@ -1,0 +1,139 @@
+/*
+ * The walker's maps. The 512 bytes of BPF stack must hold the tool's frames too, so a walk keeps
+ * its state in one of its CPU's slots, and functions pass the slot's number.
+ */
+#pragma once
+
+#include "unwind/abi.h"
+#include "unwind/kernel.bpf.h"
+
+/* A walk may be interrupted by another: in a softirq, an interrupt or an NMI, or when preempted. */
+#define SLOTS 4
+#define KNOWN_MAPPINGS 16
+#define NODE_WORDS 32
+
+enum output {
+    OUTPUT_ADDRESSES,
+    OUTPUT_PLACES,
+    OUTPUT_BOTH
+};
+
+struct walk {
+    __u32 busy;
+    __u32 output;
+    __u32 end;
+    __u32 depth;
+    __u32 count;
+    __u32 retries;
+    __u32 evictions;
+    __u64 scratch;
+    __u64 hash;
+    struct frame frame;
+    struct bpf_map *stack_map;
+
+    /* What find_mapping() works with, and what it found. */
+    __u64 mm;
+    __u64 vdso;
+    __u64 entry;
+    __u64 range_last;
+    __u64 node[NODE_WORDS];
+    struct file_key key;
+    __u32 file;
+    struct code_mapping mapping;
+
+    /* Mappings of the address space with this id, as of this change to it. */
+    __u64 known_space;
+    __u64 known_change;
+    __u64 known_count;
+    struct code_mapping known[KNOWN_MAPPINGS];
+
+    __u64 next_address;
+    __u64 stack_start;
+    __u64 stack_end;
+    __u64 page[STACK_PAGE / sizeof(__u64)];
+    struct deferred_record deferred; /* holds the cursor of every walk */
+    union {
+        struct stack_record stack; /* its frames with OUTPUT_BOTH, and else these values */
+        struct {
+            __u8 before_frames[__builtin_offsetof(struct stack_record, frames)];
+            __u64 values[MAX_FRAMES];
+        };
+    };
+};
+
+struct tables {
+    __u32 words[ARENA_WORDS];
+};
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    __uint(max_entries, SLOTS);
+    __uint(key_size, sizeof(__u32));
+    __uint(value_size, sizeof(struct walk));
+} symcache_walks SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(map_flags, BPF_F_MMAPABLE);
+    __uint(max_entries, 1);
+    __uint(key_size, sizeof(__u32));
+    __uint(value_size, sizeof(struct shared));
+} symcache_shared SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(map_flags, BPF_F_MMAPABLE);
+    __uint(max_entries, 1);
+    __uint(key_size, sizeof(__u32));
+    __uint(value_size, sizeof(struct tables));
+} symcache_tables SEC(".maps");
+
+/* A file's number. */
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, MAX_FILES);
+    __uint(key_size, sizeof(struct file_key));
+    __uint(value_size, sizeof(__u32));
+} symcache_files SEC(".maps");
+
+/* A stack's id, by its hash. User space keeps the frames. */
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, MAX_STACKS);
+    __uint(key_size, sizeof(__u64));
+    __uint(value_size, sizeof(__u32));
+} symcache_stacks SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+    __uint(max_entries, RING_BYTES);
+} symcache_ring SEC(".maps");
+
+static __always_inline void *element(void *array, __u32 index)
+{
+    return bpf_map_lookup_elem(array, &index);
+}
+
+/* Masks an index in a way that the compiler cannot drop and the verifier can follow. */
+static __always_inline __u64 within(__u64 index, __u64 power_of_two)
+{
+    barrier_var(index);
+    return index & (power_of_two - 1);
+}
+
+static __always_inline __u64 table_word(const struct tables *tables, __u64 position)
+{
+    return tables->words[position & (ARENA_WORDS - 1)];
+}
+
+static __always_inline bool read_stack(struct walk *walk, __u64 address, __u64 *word)
+{
+    (void)walk;
+    return bpf_probe_read_user(word, sizeof(*word), (void *)address) == 0;
+}
+
+static __always_inline __u64 read_code(struct walk *walk, __u64 address)
+{
+    read_stack(walk, address, &walk->deferred.code);
+    return walk->deferred.code;
+}

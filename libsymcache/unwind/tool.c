@@ -1,0 +1,111 @@
+#include "unwind/tool.h"
+
+#include <ctype.h>
+#include <elf.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <string.h>
+
+#include "base/cleanup.h"
+#include "base/file.h"
+
+#define MAX_TEXT_SIZE (4 << 20)
+#define MAX_PATHS 256
+#define AROUND_PATHS " \t\r\n:,{}()\"'"
+
+static bool is_elf(int fd)
+{
+    char magic[SELFMAG];
+    return file_read_at(fd, magic, SELFMAG, 0) == 0 && memcmp(magic, ELFMAG, SELFMAG) == 0;
+}
+
+static bool append_file(struct buffer *text, int fd)
+{
+    char block[4096];
+    ssize_t size;
+    while (text->count < MAX_TEXT_SIZE && (size = read(fd, block, sizeof(block))) >= 0) {
+        if (size == 0)
+            return true;
+        buffer_append(text, block, size);
+    }
+    return false;
+}
+
+/* As in ustack(perf) and stack_mode=raw. Any other use of the word errs on the safe side. */
+static bool has_word(const char *text, const char *word)
+{
+    size_t length = strlen(word);
+    for (const char *found = text; (found = strcasestr(found, word)); found += length) {
+        bool is_in_name =
+            found > text && (isalnum((unsigned char)found[-1]) || strchr("_/.-", found[-1]));
+        if (!is_in_name && !isalnum((unsigned char)found[length]) &&
+            (!found[length] || !strchr("_/.-", found[length])))
+            return true;
+    }
+    return false;
+}
+
+void tool_examine(struct tool *tool, const char *name, const char *arguments, size_t size,
+                  const char *stack_mode)
+{
+    *tool = (struct tool){0};
+    bool is_bpftrace = strncmp(name, "bpftrace", strlen("bpftrace")) == 0;
+    for (const char *word = arguments; word < arguments + size; word += strlen(word) + 1) {
+        buffer_printf(&tool->text, "%s\n", word);
+        AUTO_CLOSE int fd = is_bpftrace ? file_open(OWN_ROOT, word) : -1;
+        if (fd >= 0 && !is_elf(fd))
+            append_file(&tool->text, fd);
+    }
+    for (size_t i = 0; i < tool->text.count; i++) {
+        if (tool->text.items[i] == 0)
+            tool->text.items[i] = ' ';
+    }
+    buffer_printf(&tool->text, "\n%s\n", stack_mode ? stack_mode : "");
+    if (tool->text.failed) {
+        tool_free(tool);
+        return;
+    }
+
+    /* A script that takes no stack that we can see came through a pipe, or imports the rest. */
+    const char *text = (const char *)tool->text.items;
+    tool->hides_frames = is_bpftrace && tool->text.count < MAX_TEXT_SIZE &&
+                         has_word(text, "ustack") && !has_word(text, "import") &&
+                         !has_word(text, "raw") && !has_word(text, "perf");
+}
+
+void tool_examine_self(struct tool *tool)
+{
+    struct buffer arguments = {0};
+    AUTO_CLOSE int fd = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
+    bool is_whole = append_file(&arguments, fd);
+    buffer_append(&arguments, "", 1);
+    tool_examine(tool, program_invocation_short_name, (const char *)arguments.items,
+                 is_whole && !arguments.failed ? arguments.count - 1 : 0,
+                 getenv("BPFTRACE_STACK_MODE"));
+    buffer_free(&arguments);
+}
+
+void tool_visit_programs(const struct tool *tool, void (*visit)(const char *path, void *context),
+                         void *context)
+{
+    const char *text = tool->text.items ? (const char *)tool->text.items : "";
+    for (size_t tried = 0; *(text += strspn(text, AROUND_PATHS)) && tried < MAX_PATHS;) {
+        size_t length = strcspn(text, AROUND_PATHS);
+        char path[PATH_MAX];
+        if (length < sizeof(path) && memchr(text, '/', length)) {
+            snprintf(path, sizeof(path), "%.*s", (int)length, text);
+            AUTO_CLOSE int fd = file_open(OWN_ROOT, path);
+            if (fd >= 0 && is_elf(fd))
+                visit(path, context);
+            tried++;
+        }
+        text += length;
+    }
+}
+
+void tool_free(struct tool *tool)
+{
+    buffer_free(&tool->text);
+    *tool = (struct tool){0};
+}
