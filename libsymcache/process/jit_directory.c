@@ -20,9 +20,9 @@ bool jit_may_stall(dev_t device)
 
 static bool is_local(int fd)
 {
-    struct stat status;
-    return !fstatat(fd, "", &status, AT_EMPTY_PATH | AT_STATX_DONT_SYNC) &&
-           !jit_may_stall(status.st_dev);
+    struct statx status;
+    return !statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &status) &&
+           !jit_may_stall(makedev(status.stx_dev_major, status.stx_dev_minor));
 }
 
 static int open_in_root(int root_fd, const char *path, uint64_t how_to_resolve)

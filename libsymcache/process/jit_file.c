@@ -188,7 +188,9 @@ static bool is_trusted(const struct jit_file *file, const struct stat *named)
 {
     if (!jit_writer_trusts(file->writer, named->st_uid)) {
         /* It may have changed its user since we last looked. */
-        AUTO_CLOSE int root = jit_writer_refresh(file->writer);
+        int root = jit_writer_refresh(file->writer);
+        if (root >= 0)
+            close(root);
     }
     if (S_ISREG(named->st_mode) && named->st_nlink <= 1 && !jit_may_stall(named->st_dev) &&
         jit_writer_trusts(file->writer, named->st_uid))

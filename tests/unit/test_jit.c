@@ -1,7 +1,9 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
+#include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -291,6 +293,37 @@ TEST(opens_neither_a_link_nor_a_fifo)
     assert_string_equal(names_at(0x1000), "");
 }
 
+/* In mounts of its own, puts a FUSE file system over /tmp and never answers for it. */
+static void stall_own_tmp(void)
+{
+    char options[80];
+    snprintf(options, sizeof(options), "fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other",
+             open("/dev/fuse", O_RDWR));
+    if (!unshare(CLONE_NEWNS) && !mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) &&
+        !mount("stalled", "/tmp", "fuse", 0, options)) {
+        alarm(60);
+        raise(SIGSTOP);
+        pause();
+    }
+    _exit(1);
+}
+
+TEST(stays_off_a_file_system_that_stalls)
+{
+    int pid = fork(), status;
+    if (!pid)
+        stall_own_tmp();
+    waitpid(pid, &status, WUNTRACED);
+    if (!WIFSTOPPED(status))
+        skip();
+    kill(pid, SIGCONT);
+    subject.jit = jit_follow(subject.watch, pid, 0);
+    jit_add_dump(subject.jit, "/tmp/below/jit-1.dump");
+    assert_string_equal(names_at(0x1000), "");
+    assert_int_equal(waitpid(pid, NULL, WNOHANG), 0); /* only its end would have freed us */
+    end_child(pid);
+}
+
 TEST(refuses_a_huge_map)
 {
     append("1000 10 early\n");
@@ -407,6 +440,7 @@ int main(void)
         WITH_SUBJECT(distrusts_what_an_earlier_process_left),
         WITH_SUBJECT(distrusts_another_owner),
         WITH_SUBJECT(opens_neither_a_link_nor_a_fifo),
+        WITH_SUBJECT(stays_off_a_file_system_that_stalls),
         WITH_SUBJECT(refuses_a_huge_map),
         WITH_SUBJECT(holds_few_descriptors),
         WITH_SUBJECT(follows_a_jitdump_as_it_grows),
