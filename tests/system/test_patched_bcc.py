@@ -153,6 +153,22 @@ def test_recording_starts_with_the_first_program_that_takes_user_stacks(bcc_env,
     assert result.stdout.splitlines() == ["False False", "gone_inner+0x0 [gone]", "True True"]
 
 
+def test_a_tool_may_fork_after_it_has_loaded_libbcc(bcc_env):
+    script = """if True:
+        import ctypes, os
+        from bcc import BPF
+        address = ctypes.cast(ctypes.pythonapi.Py_Initialize, ctypes.c_void_p).value
+        print(BPF.sym(address, os.getpid()).decode(), flush=True)
+        parent = os.getpid()
+        if os.fork():
+            os.wait()
+        else:
+            print(BPF.sym(address, parent).decode(), BPF.sym(address, os.getpid()).decode())
+    """
+    result = run(patched("bcc-python"), "-c", script, env=bcc_env(SYMCACHE="on"))
+    assert result.stdout.split() == ["Py_Initialize"] * 3
+
+
 API_USER = r"""
     #include <cstdint>
     struct symbol { const char *name, *demangled, *module; uint64_t offset; };

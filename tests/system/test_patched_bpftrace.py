@@ -42,7 +42,7 @@ def test_works_under_the_wrapper(tmp_path):
 def test_stock_bpftrace_needs_only_the_patched_library(tmp_path, each_bpftrace):
     patched("bpftrace")
     check_two_programs_at_one_address(tmp_path, [each_bpftrace], LD_LIBRARY_PATH=UPSTREAM / "lib",
-                                      SYMCACHE="on", BPFTRACE_CACHE_USER_SYMBOLS=0)
+                                      SYMCACHE="on", BPFTRACE_CACHE_USER_SYMBOLS=1)
 
 
 def test_names_the_command_that_it_starts(tmp_path):

@@ -134,8 +134,9 @@ def test_offcputime_names_a_deleted_program_that_exited(tmp_path):
 def test_memleak_names_a_deleted_program_that_exited(tmp_path):
     path, libc = leaking_program(tmp_path)
     process = Paused(path)
-    with QuietTool(tmp_path, [patched("memleak"), "-p", process.pid, "-O", libc, "-o", 1,
-                              1000]) as tool:
+    # It cuts the path of -O at 31 characters.
+    command = [patched("memleak"), "-p", process.pid, "-O", f"./{libc.name}", "-o", 1, 1000]
+    with QuietTool(tmp_path, command, cwd=tmp_path) as tool:
         process.finish()
         path.unlink()
         libc.unlink()
