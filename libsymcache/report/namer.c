@@ -1,0 +1,209 @@
+#include "report/namer.h"
+
+#include <stdlib.h>
+
+#include "report/order.h"
+#include "session.h"
+
+enum {
+    MEMO_BITS = 17,
+    AT_INSTRUCTION = 0,
+};
+
+struct question {
+    uint64_t address;
+    uint64_t stack_hash; /* 0 to ask without the stack */
+    int pid;
+    unsigned position; /* flags of symcache_resolve() */
+};
+
+struct answer {
+    struct question question;
+    struct frame_name name;
+};
+
+struct namer {
+    struct symcache *session;
+    struct answer *memo; /* NULL for a live session; each question has one slot */
+    struct frame_name names[ENTRY_MAX_FRAMES];
+
+    /* The user addresses of the stack at hand, innermost first, and where their frames are. */
+    uint64_t addresses[ENTRY_MAX_FRAMES];
+    uint16_t frame_of[ENTRY_MAX_FRAMES];
+    size_t count;
+    unsigned first_position;
+    bool is_noted; /* the session has been shown some stack */
+};
+
+struct namer *namer_new(struct symcache *session, bool is_live)
+{
+    struct namer *namer = calloc(1, sizeof(*namer));
+    if (!namer)
+        return NULL;
+    namer->session = session;
+    if (!is_live && !(namer->memo = calloc(1 << MEMO_BITS, sizeof(*namer->memo)))) {
+        free(namer);
+        return NULL;
+    }
+    return namer;
+}
+
+void namer_free(struct namer *namer)
+{
+    if (namer)
+        free(namer->memo);
+    free(namer);
+}
+
+static uint64_t mix(uint64_t hash, uint64_t value)
+{
+    hash = (hash ^ value) * 0x9e3779b97f4a7c15;
+    return hash ^ hash >> 32;
+}
+
+/* The session keeps a thread's last two stacks, and must not judge by one that is over. */
+static void show_stack(struct namer *namer, bool shows)
+{
+    static const uint64_t no_code = MAPPING_UNIT;
+    for (int i = 0; i < 2 && (shows || namer->is_noted); i++)
+        symcache_note_stack(namer->session, shows ? namer->addresses : &no_code,
+                            shows ? namer->count : 1);
+    namer->is_noted = shows;
+}
+
+static struct frame_name resolve(struct namer *namer, const struct question *question)
+{
+    /* Only a stack frame is judged by its stack, in which the first is an instruction. */
+    bool with_stack = question->stack_hash;
+    unsigned flags = with_stack && question->position == AT_INSTRUCTION ? SYMCACHE_STACK_FRAME
+                                                                        : question->position;
+    struct symcache_frame frame = {.size = sizeof(frame)};
+    show_stack(namer, with_stack);
+    bool is_named = !symcache_resolve(namer->session, question->pid, question->address,
+                                      flags | SYMCACHE_LINES_IN_NAME, &frame);
+    bool is_placed = is_named && frame.module &&
+                     (frame.outcome == SYMCACHE_NAMED || frame.outcome == SYMCACHE_STRIPPED);
+    return (struct frame_name){
+        .name = is_named ? frame.name : NULL,
+        .offset = frame.offset,
+        .module = frame.module,
+        .build_id = frame.build_id,
+        .module_offset = frame.module_offset - (question->position == SYMCACHE_RETURN_ADDRESS),
+        .is_placed = is_placed,
+        .is_unsure = frame.outcome == SYMCACHE_AMBIGUOUS ||
+                     frame.outcome == SYMCACHE_RECORDS_LOST || (is_named && !frame.module),
+        .is_code =
+            is_placed || session_has_code_at(namer->session, question->pid, question->address),
+    };
+}
+
+static const struct frame_name *recall(struct namer *namer, struct question question)
+{
+    uint64_t hash = mix(mix(question.stack_hash, question.address),
+                        (uint64_t)question.pid << 8 | question.position);
+    struct answer *answer = &namer->memo[hash >> (64 - MEMO_BITS)];
+    if (memcmp(&answer->question, &question, sizeof(question)) != 0)
+        *answer = (struct answer){question, resolve(namer, &question)};
+    return &answer->name;
+}
+
+static struct question question_of(const struct namer *namer, int pid, size_t i)
+{
+    return (struct question){
+        .address = namer->addresses[i],
+        .pid = pid,
+        .position = i ? SYMCACHE_RETURN_ADDRESS : namer->first_position,
+    };
+}
+
+static bool has_code(struct namer *namer, struct question question)
+{
+    return namer->memo ? recall(namer, question)->is_code
+                       : session_has_code_at(namer->session, question.pid, question.address);
+}
+
+/* A number is a pid if that process had code wherever in the stack any process had. */
+static bool explains_stack(struct namer *namer, int number)
+{
+    bool has_any = false;
+    for (size_t i = 0; i < namer->count; i++) {
+        if (has_code(namer, question_of(namer, number, i)))
+            has_any = true;
+        else if (has_code(namer, question_of(namer, SESSION_ANY_PID, i)))
+            return false;
+    }
+    return has_any;
+}
+
+static int choose_pid(struct namer *namer, const struct stack_entry *entry)
+{
+    if (entry->pid)
+        return entry->pid;
+    int pid = SESSION_ANY_PID;
+    for (size_t i = 0; i < entry->number_count; i++) {
+        int number = entry->numbers[i];
+        if (number == pid || !explains_stack(namer, number))
+            continue;
+        if (pid != SESSION_ANY_PID)
+            return SESSION_ANY_PID;
+        pid = number;
+    }
+    return pid;
+}
+
+/*
+ * Frames that the tracer named are the user's in bpftrace, which prints the kernel's stack
+ * apart. Elsewhere they may be the kernel's, and then the next is the innermost user frame.
+ */
+static void gather_addresses(struct namer *namer, const struct stack_entry *entry, size_t first,
+                             size_t end)
+{
+    namer->count = 0;
+    namer->first_position = AT_INSTRUCTION;
+    for (size_t at = first; at < end; at++) {
+        uint64_t address = entry->frames[at].address;
+        namer->names[at] = (struct frame_name){0};
+        if (address && !is_kernel_address(address)) {
+            namer->addresses[namer->count] = address;
+            namer->frame_of[namer->count++] = (uint16_t)at;
+        } else if (!address && !namer->count) {
+            bool is_bpftrace = entry->kind == ENTRY_MAP || entry->kind == ENTRY_PRINTED;
+            namer->first_position = is_bpftrace ? SYMCACHE_RETURN_ADDRESS : SYMCACHE_STACK_FRAME;
+        }
+    }
+}
+
+static uint64_t hash_of_stack(const struct namer *namer)
+{
+    uint64_t hash = namer->count;
+    for (size_t i = 0; i < namer->count; i++)
+        hash = mix(hash, namer->addresses[i]);
+    return hash | 1;
+}
+
+/* Most addresses have one name in any stack, and those answers serve again. */
+static void name_stack(struct namer *namer, const struct stack_entry *entry)
+{
+    int pid = choose_pid(namer, entry);
+    uint64_t stack_hash = 0;
+    for (size_t i = 0; i < namer->count; i++) {
+        struct question question = question_of(namer, pid, i);
+        struct frame_name *name = &namer->names[namer->frame_of[i]];
+        if (namer->memo && !(*name = *recall(namer, question)).is_unsure)
+            continue;
+        if (question.position != SYMCACHE_STACK_FRAME)
+            question.stack_hash = stack_hash = stack_hash ? stack_hash : hash_of_stack(namer);
+        *name = namer->memo ? *recall(namer, question) : resolve(namer, &question);
+    }
+}
+
+const struct frame_name *namer_name(struct namer *namer, const struct stack_entry *entry)
+{
+    for (size_t first = 0, end; first < entry->frame_count; first = end) {
+        end = end_of_stack(entry, first);
+        gather_addresses(namer, entry, first, end);
+        if (namer->count)
+            name_stack(namer, entry);
+    }
+    return namer->names;
+}

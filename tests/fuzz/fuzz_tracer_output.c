@@ -1,0 +1,65 @@
+/* A tracer's output, through annotate and through each format of report. */
+#include <stdlib.h>
+
+#include "../unit/made_up_session.h"
+#include "fuzz.h"
+#include "report/annotator.h"
+#include "report/profile.h"
+
+static struct annotator *annotate(struct symcache *session, const uint8_t *data, size_t size,
+                                  size_t piece, bool pauses)
+{
+    struct annotator *annotator = annotator_new(session, ANNOTATE_LIVE);
+    for (size_t at = 0; at < size; at += piece) {
+        annotator_feed(annotator, data + at, piece < size - at ? piece : size - at);
+        if (pauses)
+            annotator_pause(annotator);
+    }
+    annotator_finish(annotator);
+    return annotator;
+}
+
+static void require_output(struct annotator *annotator, const void *data, size_t size)
+{
+    const struct buffer *output = annotator_output(annotator);
+    if (output->count != size || (size && memcmp(output->items, data, size) != 0))
+        abort();
+}
+
+static void report(struct symcache *session, const uint8_t *data, size_t size)
+{
+    struct profile profile = {.namer = namer_new(session, true), .keeps_places = size % 2};
+    struct stack_handler handler = profile_handler(&profile);
+    struct stack_reader *reader = stack_reader_new(&handler);
+    stack_reader_feed(reader, data, size);
+    stack_reader_finish(reader);
+    stack_reader_free(reader);
+    FILE *out = fopen("/dev/null", "we");
+    if (!profile_finish(&profile) && profile.samples.count) {
+        write_folded(&profile, out);
+        (profile.keeps_places ? write_pprof : write_flamegraph)(&profile, out);
+    }
+    fclose(out);
+    namer_free(profile.namer);
+    profile_free(&profile);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    static struct symcache *session;
+    session = session ? session : made_up_session();
+    size_t piece = 1 + size % 13;
+    struct annotator *whole = annotate(session, data, size, size, false);
+    struct annotator *in_pieces = annotate(session, data, size, piece, false);
+    struct annotator *with_pauses = annotate(session, data, size, piece, true);
+    require_output(in_pieces, annotator_output(whole)->items, annotator_output(whole)->count);
+    if (!annotator_counts(whole).replaced)
+        require_output(whole, data, size);
+    if (!annotator_counts(with_pauses).replaced)
+        require_output(with_pauses, data, size);
+    annotator_free(whole);
+    annotator_free(in_pieces);
+    annotator_free(with_pauses);
+    report(session, data, size);
+    return 0;
+}
