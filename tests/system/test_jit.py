@@ -1,0 +1,163 @@
+"""Generated code is named from perf maps and jitdump files, after their writer has gone."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import WORK, Paused, build, require, run, trace, wait_until
+
+# generated() makes a function that calls its argument, so the stack is callee, it, main.
+RUNTIME = r"""
+#include <stdint.h>
+#include <sched.h>
+#include <sys/mount.h>
+typedef void (*code_t)(void (*)(void));
+KEEP void callee(void) { SPOT(0); }
+static char map[64];
+
+static code_t generated(void) {
+    static const char code[] = "\x55\x48\x89\xe5\xff\xd7\x5d\xc3";
+    snprintf(map, sizeof(map), "/tmp/perf-%d.map", getpid());
+    return memcpy(mmap(0, 4096, 7, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), code, 8);
+}
+
+static void describe(code_t code, const char *rest) {
+    FILE *file = fopen(map, "a");
+    if (code)
+        fprintf(file, "%lx 8 ", (long)code);
+    fputs(rest, file);
+    fclose(file);
+}
+"""
+
+
+def runtime(folder, main):
+    return build(folder / "runtime", RUNTIME + f"int main(void) {{ {main} return 0; }}")
+
+
+def middle_frame(folder, bpftrace, main, *wrapper):
+    app = runtime(folder, main)
+    with trace(folder, bpftrace) as tracer:
+        run(*wrapper, app)
+    names = tracer.names()
+    assert names[0] == "callee" and names[2] == "main"
+    return names[1]
+
+
+def test_map_that_is_removed_before_exit(tmp_path, each_bpftrace):
+    main = r"""code_t f = generated(); describe(f, "hot loop\r\n"); f(callee);
+               nap(); nap(); unlink(map);"""
+    assert middle_frame(tmp_path, each_bpftrace, main) == "hot loop"
+
+
+def test_line_that_is_written_in_halves(tmp_path, bpftrace):
+    main = r"""code_t f = generated(); describe(f, "two_ha"); f(callee); nap();
+               describe(0, "lves\n"); nap(); nap(); unlink(map);"""
+    assert middle_frame(tmp_path, bpftrace, main) == "two_halves"
+
+
+def test_reused_address(tmp_path, bpftrace):
+    main = r"""code_t f = generated(); describe(f, "before\n"); f(callee);
+               describe(f, "after\n"); nap(); nap(); unlink(map);"""
+    assert sorted(middle_frame(tmp_path, bpftrace, main).split("|")) == ["after", "before"]
+
+
+def test_map_of_another_owner(tmp_path, bpftrace):
+    main = r"""code_t f = generated(); char name[64]; strcpy(name, map); strcat(map, ".new");
+               describe(f, "planted\n"); chown(map, 12345, 12345); rename(map, name);
+               f(callee); nap(); nap(); unlink(name);"""
+    assert "planted" not in middle_frame(tmp_path, bpftrace, main)
+
+
+def test_map_that_a_container_writes_as_it_exits(tmp_path, bpftrace):
+    main = r"""nap(); if (mount("tmp", "/tmp", "tmpfs", 0, 0) || setuid(12345)) return 1;
+               code_t f = generated(); f(callee); nap(); nap(); describe(f, "contained\n");"""
+    container = ("unshare", "--mount", "--pid", "--fork")
+    assert middle_frame(tmp_path, bpftrace, main, *container) == "contained"
+
+
+def test_files_are_closed_after_exit(tmp_path, bpftrace):
+    app = runtime(tmp_path, r'describe(generated(), "f\n"); pause_here(); unlink(map);')
+
+    def holds_map():
+        links = run("ls", "-l", f"/proc/{tracer.process.pid}/fd", check=False).stdout
+        return f"perf-{paused.pid}.map" in links
+
+    with trace(tmp_path, bpftrace) as tracer:
+        paused = Paused(app)
+        wait_until(holds_map, "the map to be opened")
+        paused.finish()
+        wait_until(lambda: not holds_map(), "the map to be closed")
+
+
+def test_jitdump(tmp_path, bpftrace):
+    main = f'const char *path = "{tmp_path}/jit-%d.dump";' + r"""
+        code_t f = generated();
+        char name[4096];
+        sprintf(name, path, getpid());
+        int fd = open(name, O_CREAT | O_RDWR, 0600);
+        write(fd, (uint32_t[10]){0x4a695444, 1, 40, 62, 0, getpid()}, 40);
+        mmap(0, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, fd, 0);
+        write(fd, (uint64_t[]){72ULL << 32, 0, 0, (long)f, (long)f, 8, 1}, 56);
+        write(fd, "dumped\0", 8);
+        write(fd, f, 8);
+        f(callee); nap(); nap(); unlink(name);"""
+    assert middle_frame(tmp_path, bpftrace, main) == "dumped"
+
+
+def sample(folder, bpftrace, *command):
+    """The frames sampled in a runtime, which starts once the probe knows its pid."""
+    process = subprocess.Popen(["sh", "-c", 'read go; exec "$@"', "sh", *map(str, command)],
+                               stdin=subprocess.PIPE, cwd=folder)
+    try:
+        script = f"profile:hz:199 /pid == {process.pid}/ {{ @[pid, ustack(8)] = count(); }}"
+        with trace(folder, bpftrace, script) as tracer:
+            process.communicate(b"\n", timeout=100)
+            assert process.returncode == 0
+    finally:
+        process.kill()
+        for name in f"perf-{process.pid}.map", f"jit-{process.pid}.dump":
+            Path("/tmp", name).unlink(missing_ok=True)
+    return tracer.out
+
+
+@pytest.mark.parametrize("option", ["--perf-basic-prof", "--perf-prof"])
+def test_node(tmp_path, bpftrace, option):
+    require(shutil.which("node"), "node is not installed")
+    script = """function busyInNode() { let x = 1; for (let i = 0; i < 2e8; i++) x = x * 3 + i | 0;
+                                        return x; }
+                busyInNode();"""
+    assert "busyInNode" in sample(tmp_path, bpftrace, "node", option, "-e", script)
+
+
+def test_java(tmp_path, bpftrace):
+    require(shutil.which("javac"), "no JDK is installed")
+    (tmp_path / "Busy.java").write_text("""class Busy {
+        static int spin(int x) { for (int i = 0; i < 10000; i++) x = x * 3 + i; return x; }
+        public static void main(String[] arguments) {
+            int x = 1;
+            for (int i = 0; i < 40000; i++) x = spin(x);
+            System.exit(x == 42 ? 1 : 0);
+        }
+    }""")
+    run("javac", "-J-XX:TieredStopAtLevel=1", tmp_path / "Busy.java")
+    out = sample(tmp_path, bpftrace, "java", "-XX:+UnlockDiagnosticVMOptions", "-XX:-Inline",
+                 "-XX:+DumpPerfMapAtExit", "-XX:+PreserveFramePointer", "-cp", tmp_path, "Busy")
+    assert "int Busy.spin(int)" in out
+
+
+def test_python(tmp_path, bpftrace):
+    """Debian's Python has no frame pointers, so only samples in a trampoline itself show it."""
+    root = WORK / "roots/trixie"
+    require((root / "usr/bin/python3").exists(), "no Python 3.12: run scripts/get-other-bpftrace")
+    libraries = root / "usr/lib" / run("gcc", "-dumpmachine").stdout.strip()
+    python = os.path.realpath(root / "usr/bin/python3")
+    script = "def called_in_python(): pass\nfor _ in range(10_000_000): called_in_python()"
+    out = sample(tmp_path, bpftrace, "env", f"PYTHONHOME={root}/usr",
+                 next(libraries.glob("ld-linux*")), "--library-path", libraries, python,
+                 "-X", "perf", "-c", script)
+    assert re.search(r"py::called_in_python:<string>\+\d", out)
