@@ -39,11 +39,16 @@ static bool read_tail(struct span tail, struct span *module)
     return true;
 }
 
+struct span without_python_quotes(struct span text)
+{
+    if (span_length(text) > 3 && span_starts(text, "b'") && span_ends(text, "'"))
+        return (struct span){text.start + 2, text.end - 1};
+    return text;
+}
+
 static void read_name(struct span text, struct printed_frame *frame)
 {
-    /* Some of bcc's tools print Python's form of a byte string. */
-    if (span_length(text) > 3 && span_starts(text, "b'") && span_ends(text, "'"))
-        text = (struct span){text.start + 2, text.end - 1};
+    text = without_python_quotes(text);
     frame->name = text;
     struct span rest = text;
     if (span_take(&rest, "[unknown]") && read_tail(rest, &frame->module)) {

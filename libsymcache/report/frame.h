@@ -28,6 +28,9 @@ void frame_parse(struct span text, struct printed_frame *frame);
 /* For a frame at the very end of the input: forgets an address that may have lost digits. */
 void frame_distrust_end(struct span text, struct printed_frame *frame);
 
+/* Some of bcc's tools print a name as b'name'. */
+struct span without_python_quotes(struct span text);
+
 /* The length of the "+12" or "+0xc" that text starts with, or 0. */
 size_t frame_offset_length(struct span text);
 

@@ -180,7 +180,7 @@ static void emit_counted(struct stack_reader *reader, const struct paragraph *pa
             entry->frames[entry->frame_count++] = reader->frames[i];
     }
     if (!span_is_empty(paragraph->command))
-        entry->labels[entry->label_count++] = paragraph->command;
+        entry->labels[entry->label_count++] = without_python_quotes(paragraph->command);
     add_number(entry, paragraph->is_leak ? (uint64_t)reader->leak_pid : paragraph->pid);
     entry->pid = entry->number_count ? entry->numbers[0] : 0;
     emit_entry(reader);

@@ -27,8 +27,8 @@ static const struct example {
     {"@[100, \n    0x401010\n    0x12345678\n]: 1\n",
      "@[100, \n    first+16\n    0x12345678\n]: 1\n"},
     /* Only the innermost frame of each stack is no return address. */
-    {"@[100, \n    0xffffffff81000000\n, \n    0x401100\n    0x401100\n]: 1\n",
-     "@[100, \n    0xffffffff81000000\n, \n    next+0\n    first+256\n]: 1\n"},
+    {"@[100, \n    0xffffffff81000000\n, \n    0x401100\n    0x7f0000001100\n]: 1\n",
+     "@[100, \n    0xffffffff81000000\n, \n    next+0\n    caller+256\n]: 1\n"},
     {"@[100, \n    malloc+0\n    0x401100\n]: 1\n", "@[100, \n    malloc+0\n    first+256\n]: 1\n"},
     {"@[100, \n\t401010 0x401010 ([unknown])\n]: 1\n@[100, \n401010\n]: 1\n",
      "@[100, \n\t401010 first+16 ([unknown])\n]: 1\n@[100, \nfirst+16\n]: 1\n"},
