@@ -92,6 +92,8 @@ static inline __attribute__((always_inline)) __u64 mix_hash(__u64 hash, __u64 wo
 }
 
 #define RECENT_TOKENS 1024
+#define END_COUNTERS 16
+_Static_assert(WALK_END_COUNT <= END_COUNTERS, "one for each");
 
 /* The walker and user space both map this. */
 struct shared {
@@ -103,7 +105,7 @@ struct shared {
     __u32 next_token;
     __u32 deferred_count; /* in this second */
     __u64 deferred_second;
-    __u64 ends[WALK_END_COUNT];         /* from WALK_DEFERRED on */
+    __u64 ends[END_COUNTERS];         /* from WALK_DEFERRED on */
     __u64 recent_tokens[RECENT_TOKENS]; /* a stack's hash, with its token in the low bits */
     struct file_slot files[MAX_FILES];
 };

@@ -13,8 +13,8 @@
 
 static __always_inline void count_end(struct shared *shared, enum walk_end end)
 {
-    if (end >= WALK_DEFERRED && end < WALK_END_COUNT)
-        __sync_fetch_and_add(&shared->ends[end], 1);
+    if (end >= WALK_DEFERRED)
+        __sync_fetch_and_add(&shared->ends[within(end, END_COUNTERS)], 1);
 }
 
 static __always_inline void append_frame(struct walk *walk)
