@@ -7,7 +7,7 @@ import pytest
 
 from patched import UPSTREAM, environment, patched
 from support import (COUNT_STACKS, READY_PROBE, SPOT_PROBE, SYMCACHE, WITHOUT_FRAME_POINTERS,
-                     Tracer, build, program, run)
+                     Paused, Tracer, build, program, run)
 
 pytestmark = pytest.mark.usefixtures("can_trace")
 
@@ -64,6 +64,17 @@ def test_records_nothing_for_a_script_without_user_symbols(tmp_path, cache_dir):
     with tracing(tmp_path, SPOT_PROBE + "{ @[kstack] = count(); }") as tracer:
         assert len(os.listdir(f"/proc/{tracer.process.pid}/task")) == 1
     assert not cache_dir.exists()
+
+
+def test_records_only_the_scope_that_the_environment_gives(tmp_path):
+    inside = program(tmp_path / "inside", "inside", spot=0)
+    outside = program(tmp_path / "outside", "outside", spot=1)
+    parent = Paused("sh", "-c", f"printf .; head -c1 >/dev/null; {inside}; true")
+    with tracing(tmp_path, SYMCACHE_PID=parent.pid) as tracer:
+        parent.finish()
+        run(outside)
+    assert tracer.names(0)[0] == "inside_inner"
+    assert tracer.names(1)[0].startswith("0x")
 
 
 def test_off_gives_the_stock_tool(tmp_path, cache_dir):
