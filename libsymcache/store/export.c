@@ -8,13 +8,16 @@
 
 void store_export(const struct module *module, bool light, struct buffer *out)
 {
-    struct index index = module->entry.index;
-    CLEANUP(index_draft_free) struct index_draft draft = {0};
-    if (light || !module_is_intact(module)) {
-        index_build_light(&module->entry.index, &draft);
-        out->failed |= index_finish(&draft, &index) != 0;
+    if (!light && module_is_intact(module)) {
+        index_append(&module->entry.index, out);
+        return;
     }
-    if (!out->failed)
+    CLEANUP(index_draft_free) struct index_draft draft = {0};
+    struct index index;
+    index_build_light(&module->entry.index, &draft);
+    if (index_finish(&draft, &index))
+        out->failed = true;
+    else
         index_append(&index, out);
 }
 

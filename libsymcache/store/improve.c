@@ -57,7 +57,7 @@ static struct module *with_debug_file(struct store *store, struct module *module
         return better;
     CLEANUP(index_draft_free) struct index_draft draft = {0};
     if (!module_is_intact(module) || index_build_improved(old, &inputs, &draft) ||
-        store_add(store, &draft, key, module->entry.inode && key[0], module->path, &better))
+        store_add(store, &draft, key, module->is_lasting && key[0], module->path, &better))
         return NULL;
     return better;
 }

@@ -12,10 +12,11 @@ struct module {
     atomic_uint intact, damaged;
     struct symbol_index symbols; /* set before the bit of PIECE_SYMBOLS is */
     struct store *store;
-    struct entry entry;
+    struct entry entry; /* until a piece is first used, the writer may move it */
     char build_id[BUILD_ID_TEXT_SIZE];
     char key[CACHE_NAME_SIZE]; /* that it was first loaded by; may be empty */
     char *path;
+    bool is_lasting;      /* its file had a name, so what is made from it may be cached */
     struct module *older; /* in the store's list */
 
     pthread_mutex_t lock;
@@ -55,6 +56,14 @@ struct module *store_find(struct store *store, const char *key, const char *path
 /* Makes a module of a draft, whose pieces it may take. key may be empty. */
 int store_add(struct store *store, struct index_draft *draft, const char *key, bool is_lasting,
               const char *path, struct module **module);
+
+/* Puts an index in the cache and reads it back, or says once why it cannot. */
+int store_write(struct store *store, const char *key, const struct index *index,
+                struct entry *entry);
+
+/* Writes a new module that is in memory, on another thread if that is free. */
+void writer_submit(struct module *module, const char *key);
+void writer_wait(void);
 
 /* A key for the files as they are now. False, and empty, if they could change unnoticed. */
 bool store_key(const struct index_inputs *inputs, const char *earlier_key,

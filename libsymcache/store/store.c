@@ -7,6 +7,7 @@
 #include "store/private.h"
 
 #define MAX_BYTES_IN_MEMORY (4ULL << 30)
+#define WRITTEN_LATER_SIZE (1 << 20)
 
 struct keyed_module {
     struct module *module;
@@ -38,6 +39,7 @@ void store_close(struct store *store)
 {
     if (!store)
         return;
+    writer_wait();
     for (struct module *module; (module = store->newest);) {
         store->newest = module->older;
         module_free(module);
@@ -87,8 +89,8 @@ static bool holds_same(const struct module *module, const struct entry *entry)
     return entry->is_verified && index_same_content(&module->entry.index, &entry->index);
 }
 
-static int adopt(struct store *store, struct entry *entry, const char *key, const char *path,
-                 struct module **result)
+static int adopt(struct store *store, struct entry *entry, const char *key, bool is_lasting,
+                 const char *path, struct module **result)
 {
     LOCK_SCOPE(&store->lock);
     uint64_t hash = index_content_hash(&entry->index.header);
@@ -100,6 +102,7 @@ static int adopt(struct store *store, struct entry *entry, const char *key, cons
         if (!(module = module_new(store, entry, key, path)))
             return -ENOMEM;
         store->bytes_in_memory += size;
+        module->is_lasting = is_lasting;
         module->older = store->newest;
         store->newest = module;
         table_put(&store->by_content, hash, module);
@@ -123,9 +126,37 @@ struct module *store_find(struct store *store, const char *key, const char *path
         return module;
     CLEANUP(entry_free) struct entry entry = {0};
     if (cache_find(&store->cache, key, &entry) || !has_parts(&entry.index, parts) ||
-        adopt(store, &entry, key, path, &module))
+        adopt(store, &entry, key, true, path, &module))
         return NULL;
     return module;
+}
+
+int store_write(struct store *store, const char *key, const struct index *index,
+                struct entry *entry)
+{
+    int error = cache_add(&store->cache, key, index, entry);
+    if (error)
+        store->cache_error = error;
+    if (error && error != -ENOENT) /* removed under us; the next write makes it anew */
+        log_once("cannot use the cache %s: %s; working in memory", store->cache.directory,
+                 cache_strerror(error));
+    return error;
+}
+
+static void take_pieces(struct index_draft *draft, struct entry *entry)
+{
+    for (size_t i = 0; i < PIECE_COUNT; i++) {
+        struct buffer *piece = &draft->pieces[i];
+        void *trimmed = piece->count ? realloc(piece->items, piece->count) : NULL;
+        entry->index.pieces[i].data = entry->blocks[i] = trimmed ? trimmed : piece->items;
+        *piece = (struct buffer){0};
+    }
+}
+
+static bool has_content(struct store *store, const struct index *index)
+{
+    LOCK_SCOPE(&store->lock);
+    return table_get(&store->by_content, index_content_hash(&index->header));
 }
 
 int store_add(struct store *store, struct index_draft *draft, const char *key, bool is_lasting,
@@ -135,23 +166,19 @@ int store_add(struct store *store, struct index_draft *draft, const char *key, b
     int error = index_finish(draft, &index);
     if (error)
         return error;
+    is_lasting &= store->cache.directory != NULL;
+    bool is_written_later = is_lasting && !has_content(store, &index) &&
+                            index_offset(&index.header, PIECE_COUNT) >= WRITTEN_LATER_SIZE;
     CLEANUP(entry_free) struct entry entry = {0};
-    if (is_lasting && store->cache.directory) {
-        if (!(error = cache_add(&store->cache, key, &index, &entry)))
-            return adopt(store, &entry, key, path, module);
-        store->cache_error = error;
-        if (error != -ENOENT) /* removed under us; the next write makes it anew */
-            log_once("cannot use the cache %s: %s; working in memory", store->cache.directory,
-                     cache_strerror(error));
+    if (!is_lasting || is_written_later || store_write(store, key, &index, &entry)) {
+        entry = (struct entry){.index = index, .is_verified = true};
+        take_pieces(draft, &entry);
     }
-    entry = (struct entry){.index = index, .is_verified = true};
-    for (size_t i = 0; i < PIECE_COUNT; i++) {
-        struct buffer *piece = &draft->pieces[i];
-        void *trimmed = piece->count ? realloc(piece->items, piece->count) : NULL;
-        entry.index.pieces[i].data = entry.blocks[i] = trimmed ? trimmed : piece->items;
-        *piece = (struct buffer){0};
-    }
-    return adopt(store, &entry, key, path, module);
+    error = adopt(store, &entry, key, is_lasting, path, module);
+    /* If the entry is still ours, another thread made the module meanwhile, and writes it. */
+    if (!error && is_written_later && !entry.is_verified)
+        writer_submit(*module, key);
+    return error;
 }
 
 const char *store_check_directory(const char *directory, char *path, size_t size)
@@ -175,5 +202,6 @@ const char *store_check_directory(const char *directory, char *path, size_t size
 
 int store_cache_error(const struct store *store)
 {
+    writer_wait();
     return store->cache_error;
 }

@@ -1,0 +1,113 @@
+#!/usr/bin/python3
+"""Names in libLLVM through bcc's interface, by bcc and by the plugin; then how the cost scales.
+
+Build the targets bench_names, symcache_plugin and symcache_command first.
+"""
+
+import glob
+import json
+import os
+import random
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+BUILD = Path(os.environ.get("SYMCACHE_BUILD", Path(__file__).resolve().parents[2] / "build"))
+ROUNDS = 21
+
+
+def code_addresses(library, count):
+    """Evenly spread over the bytes of the exported functions, which both can name."""
+    listing = subprocess.check_output(["nm", "-DS", "--defined-only", library], text=True)
+    rows = [line.split() for line in listing.splitlines()]
+    spans = [(int(row[0], 16), int(row[1], 16)) for row in rows if len(row) == 4 and row[2] in "TW"]
+    chance = random.Random(1)
+    return [start + chance.randrange(size) for start, size in chance.choices(spans, k=count)]
+
+
+def as_lines(addresses):
+    return "".join(f"{address:x}\n" for address in addresses)
+
+
+def measure(library, addresses, seconds, cache=None):
+    environment = dict(os.environ)
+    if cache:
+        plugin = BUILD / "lib/symcache/symcache-plugin.so"
+        environment.update(LD_PRELOAD=str(plugin), SYMCACHE_DIR=str(cache), SYMCACHE_QUIET="1")
+    return json.loads(subprocess.check_output([BUILD / "bench/bench_names", library, str(seconds)],
+                                              input=as_lines(addresses).encode(), env=environment))
+
+
+def compare_with_bcc(library, cache):
+    addresses = code_addresses(library, 100000)
+    runs = {"bcc": [], "cold": [], "warm": []}
+    for _ in range(ROUNDS):
+        shutil.rmtree(cache, ignore_errors=True)
+        for kind, results in runs.items():
+            results.append(measure(library, addresses[:1], 0, kind != "bcc" and cache))
+    rates = {"bcc": [], "warm": []}
+    for _ in range(3):
+        for kind, results in rates.items():
+            result = measure(library, addresses, 1, kind != "bcc" and cache)
+            assert result["named"] == result["lookups"], (kind, result)
+            results.append(result["lookups"] / result["seconds"])
+
+    def row(what, kind, field, unit, scale=1):
+        ours, theirs = (statistics.median(run[field] for run in runs[k]) / scale
+                        for k in (kind, "bcc"))
+        print(f"{what:28} {ours:10.2f} {unit:3} bcc {theirs:8.2f}  ratio {ours / theirs:.3f}")
+
+    ours, theirs = (statistics.median(rates[kind]) / 1000 for kind in ("warm", "bcc"))
+    print(f"{library}\n{'random lookups':28} {ours:10.0f} k/s bcc {theirs:8.0f}  "
+          f"ratio {ours / theirs:.0f}")
+    row("first name, warm", "warm", "first_ms", "ms")
+    row("heap after it", "warm", "heap", "KiB", 1024)
+    row("first name, cold", "cold", "first_ms", "ms")
+    row("CPU time until it", "cold", "first_cpu_ms", "ms")
+
+
+def cost_of_resolve(library, addresses, cache):
+    """The least wall time and peak memory of a cold `symcache resolve`."""
+    costs = []
+    for _ in range(3):
+        shutil.rmtree(cache, ignore_errors=True)
+        start = time.perf_counter()
+        result = subprocess.run(
+            ["/usr/bin/time", "-f%M", BUILD / "bin/symcache", "resolve", "--file", library],
+            input=addresses, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=True,
+            env={**os.environ, "SYMCACHE_DIR": str(cache)})
+        costs.append((time.perf_counter() - start, int(result.stderr)))
+    return min(costs)
+
+
+def show_scaling(folder):
+    costs = []
+    for count in 100000, 1000000:
+        source = "".join(f".type f{n},@function\nf{n}: .fill 32,1,0x90\n.size f{n},32\n"
+                         for n in range(count))
+        subprocess.run(["as", "-o", folder / "many.o"], input=source.encode(), check=True)
+        subprocess.run(["ld", "-e0", "-Ttext=0x400000", "-o", folder / "many", folder / "many.o"],
+                       check=True)
+        addresses = random.Random(1).sample(range(0x400000, 0x400000 + 32 * count), count)
+        costs.append(cost_of_resolve(folder / "many", as_lines(addresses).encode(), folder / "c"))
+        print(f"{count:7} symbols and addresses: {costs[-1][0] * 1000:.0f} ms, "
+              f"{costs[-1][1] / 1024:.0f} MiB")
+    print(f"ten times as many: {costs[1][0] / costs[0][0]:.1f} times the time, "
+          f"{costs[1][1] / costs[0][1]:.1f} times the memory")
+
+
+def main():
+    libraries = sys.argv[1:] or sorted(glob.glob("/usr/lib/*/libLLVM-*.so.1"))
+    if not libraries:
+        sys.exit("no libLLVM is installed; give a library as the argument")
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        compare_with_bcc(libraries[0], Path(folder) / "cache")
+        show_scaling(Path(folder))
+
+
+if __name__ == "__main__":
+    main()
