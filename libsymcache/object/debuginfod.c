@@ -86,7 +86,7 @@ static int on_progress(debuginfod_client *client, long received, long total)
 }
 
 int download_by_build_id(const struct build_id *id, enum download_kind kind, const char *label,
-                         struct elf_file **file)
+                         bool may_wait, struct elf_file **file)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (!id->size || !download_servers())
@@ -99,7 +99,7 @@ int download_by_build_id(const struct build_id *id, enum download_kind kind, con
     struct transfer transfer = {
         .label = label,
         .stall_limit = time_limit("DEBUGINFOD_TIMEOUT", DEFAULT_STALL_SECONDS),
-        .deadline = start + time_limit("DEBUGINFOD_MAXTIME", DEFAULT_TOTAL_SECONDS),
+        .deadline = may_wait ? start + time_limit("DEBUGINFOD_MAXTIME", DEFAULT_TOTAL_SECONDS) : 0,
         .moved_at = start,
         .next_report = start + SECOND};
     library.set_user_data(client, &transfer);

@@ -13,7 +13,8 @@ const char *download_servers(void);
 
 /*
  * Opens the file with this build id, from libdebuginfod's cache or a server. label names it in
- * progress lines. -ETIME if the servers stalled; -ENOENT for any other miss.
+ * progress lines. -ETIME if the servers stalled, or would have to be waited for without may_wait;
+ * -ENOENT for any other miss.
  */
 int download_by_build_id(const struct build_id *id, enum download_kind kind, const char *label,
-                         struct elf_file **file);
+                         bool may_wait, struct elf_file **file);

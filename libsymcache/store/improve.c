@@ -1,22 +1,66 @@
 /* Better modules for files that we may no longer have. */
 #include <errno.h>
+#include <fcntl.h>
+#include <xxhash.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "object/debuginfod.h"
+#include "object/size_limit.h"
 #include "store/private.h"
+
+enum {
+    STALL_MEMORY_MINUTES = 10, /* as long as libdebuginfod remembers that a server lacked a file */
+};
+
+/* One file in the cache names the servers that last stalled, and its time says when. */
+static int open_stall_note(const struct store *store, bool to_write)
+{
+    AUTO_CLOSE int folder = cache_open_folder(&store->cache, to_write);
+    int flags = O_CLOEXEC | O_NOFOLLOW | (to_write ? O_WRONLY | O_CREAT | O_TRUNC : O_RDONLY);
+    return folder < 0 ? folder : openat(folder, "stalled-servers", flags, 0600);
+}
+
+static uint64_t hash_of_servers(void)
+{
+    return XXH3_64bits(download_servers(), strlen(download_servers()));
+}
+
+static bool stalled_lately(const struct store *store)
+{
+    AUTO_CLOSE int fd = open_stall_note(store, false);
+    struct stat status;
+    uint64_t servers;
+    return fd >= 0 && !fstat(fd, &status) && !file_read_at(fd, &servers, sizeof(servers), 0) &&
+           servers == hash_of_servers() &&
+           labs(time(NULL) - status.st_mtime) < STALL_MEMORY_MINUTES * 60;
+}
+
+static void note_stall(struct store *store)
+{
+    store->servers_rest_until = now_ns() + STALL_MEMORY_MINUTES * 60 * SECOND;
+    AUTO_CLOSE int fd = open_stall_note(store, true);
+    uint64_t servers = hash_of_servers();
+    if (fd >= 0 && file_size_is_allowed(sizeof(servers)))
+        file_write_all(fd, &servers, sizeof(servers));
+}
 
 static struct elf_file *download(struct store *store, const struct module *module,
                                  const struct build_id *id, enum download_kind kind)
 {
+    if (!download_servers())
+        return NULL;
     struct elf_file *file = NULL;
-    if (!store->servers_stalled &&
-        download_by_build_id(id, kind, text_basename(module->path), &file) == -ETIME) {
-        log_message("debuginfod: timed out on %s; not asking again in this run",
-                    text_basename(module->path));
-        store->servers_stalled = true;
-    }
-    return file;
+    const char *label = text_basename(module->path);
+    bool may_wait = now_ns() >= store->servers_rest_until && !stalled_lately(store);
+    if (download_by_build_id(id, kind, label, may_wait, &file) != -ETIME)
+        return file;
+    if (may_wait)
+        note_stall(store);
+    log_once("debuginfod: the servers timed out; doing without them for %d minutes",
+             STALL_MEMORY_MINUTES);
+    return NULL;
 }
 
 static struct elf_file *find_debug_file(struct store *store, const struct module *module)
@@ -79,12 +123,13 @@ static struct module *reloaded(struct store *store, const struct module *module,
 /* Damage that left the entry's time alone shows only at first use, long after the load. */
 static struct module *repaired(struct store *store, struct module *module)
 {
-    CLEANUP(index_inputs_close) struct index_inputs inputs = {0};
-    char key[CACHE_NAME_SIZE];
+    AUTO_ELF struct elf_file *elf = NULL;
+    struct file_identity identity;
     struct module *fresh = NULL;
-    if (!elf_file_open_path(OWN_ROOT, module->path, &inputs.elf) &&
-        (inputs.elf->build_id.size || (store_key(&inputs, NULL, key) && !strcmp(key, module->key))))
-        fresh = reloaded(store, module, inputs.elf);
+    if (!elf_file_open_path(OWN_ROOT, module->path, &elf) && !file_identify(elf->fd, &identity) &&
+        identity.device == file_of_key(module->key).device &&
+        identity.inode == file_of_key(module->key).inode)
+        fresh = reloaded(store, module, elf);
     if (!fresh)
         log_message("the cache entry of %s is damaged; the next run rebuilds it", module->path);
     return fresh;

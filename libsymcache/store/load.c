@@ -18,6 +18,14 @@ static bool has_settled(const struct file_identity *identity)
            (changed % SECOND ? FINE_SETTLING_TIME : COARSE_SETTLING_TIME);
 }
 
+struct file_identity file_of_key(const char *key)
+{
+    char *rest;
+    uint64_t device = strtoull(key, &rest, 16);
+    return (struct file_identity){.device = device,
+                                  .inode = *rest ? strtoull(rest + 1, NULL, 16) : 0};
+}
+
 /* The inodes stand in the key as they are, since no user can choose another's. */
 bool store_key(const struct index_inputs *inputs, const char *earlier_key,
                char key[CACHE_NAME_SIZE])
@@ -39,18 +47,13 @@ bool store_key(const struct index_inputs *inputs, const char *earlier_key,
         facts[i].headers_hash = files[i]->headers_hash;
         facts[i].build_id = files[i]->build_id;
     }
-    uint64_t device = facts[0].identity.device, inode = facts[0].identity.inode, seed = 0;
-    if (earlier_key) {
-        if (!earlier_key[0])
-            return false;
-        char *rest;
-        device = strtoull(earlier_key, &rest, 16);
-        inode = strtoull(rest + 1, NULL, 16);
-        seed = XXH3_64bits(earlier_key, strlen(earlier_key));
-    }
+    if (earlier_key && !earlier_key[0])
+        return false;
+    struct file_identity file = earlier_key ? file_of_key(earlier_key) : facts[0].identity;
+    uint64_t seed = earlier_key ? XXH3_64bits(earlier_key, strlen(earlier_key)) : 0;
     snprintf(key, CACHE_NAME_SIZE,
-             "%" PRIx64 "-%" PRIx64 "-%" PRIx64 "-%" PRIx64 "-%016" PRIx64 ".key", device, inode,
-             facts[1].identity.inode, facts[2].identity.inode,
+             "%" PRIx64 "-%" PRIx64 "-%" PRIx64 "-%" PRIx64 "-%016" PRIx64 ".key", file.device,
+             file.inode, facts[1].identity.inode, facts[2].identity.inode,
              (uint64_t)XXH3_64bits_withSeed(facts, sizeof(facts), seed));
     return true;
 }

@@ -39,7 +39,7 @@ struct store {
     uint64_t bytes_in_memory;
 
     pthread_mutex_t improve_lock;
-    bool servers_stalled;
+    uint64_t servers_rest_until;
 };
 
 /* Takes the entry over, unless memory runs out. */
@@ -65,6 +65,12 @@ int store_write(struct store *store, const char *key, const struct index *index,
 void writer_submit(struct module *module, const char *key);
 void writer_wait(void);
 
-/* A key for the files as they are now. False, and empty, if they could change unnoticed. */
+/* Only the device and the inode. */
+struct file_identity file_of_key(const char *key);
+
+/*
+ * A key for the files as they are now; earlier_key, if not NULL, stands in for inputs->elf.
+ * False, and empty, if they could change unnoticed.
+ */
 bool store_key(const struct index_inputs *inputs, const char *earlier_key,
                char key[CACHE_NAME_SIZE]);

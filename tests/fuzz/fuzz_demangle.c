@@ -1,0 +1,18 @@
+/* The guards around libiberty: whatever the name, an answer comes soon and is printable. */
+#include <string.h>
+
+#include "base/cleanup.h"
+#include "base/text.h"
+#include "fuzz.h"
+#include "object/demangle.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    AUTO_FREE char *name = strndup(size ? (const char *)data : "", size);
+    CLEANUP(buffer_free) struct buffer text = {0};
+    text_make_printable(name, strlen(name));
+    if (!demangle(name, &text) &&
+        text_printable_length((char *)text.items, text.count) != text.count - 1)
+        abort();
+    return 0;
+}

@@ -1,0 +1,213 @@
+"""Names from real files, as compilers, linkers and strip leave them."""
+
+import lzma
+import random
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from elf_support import build_id, resolve, split_debug, symbols
+from support import SYMCACHE, build, program, require, run
+
+LIBRARY = r"""
+int table[10] = {1};
+static KEEP int local_one(int n) { return puts("x") + n; }
+__attribute__((visibility("hidden"))) KEEP int hidden_one(int n) { return local_one(n) + 1; }
+KEEP int exported_one(int n) { return hidden_one(n) + getpid(); }
+int main(void) { return exported_one(table[0]); }
+"""
+LAYOUTS = {
+    "pie": ["-fpie", "-pie"],
+    "fixed": ["-fno-pie", "-no-pie"],
+    "shared": ["-fpic", "-shared"],
+    "lld": ["-fuse-ld=lld"],
+    "cet": ["-fcf-protection", "-Wl,-z,ibtplt", "-Wl,-z,now"],
+    "32": ["-m32"],
+    "32-fixed": ["-m32", "-fno-pie", "-no-pie"],
+    "32-lld": ["-m32", "-fuse-ld=lld"],
+}
+
+
+def drop_section_headers(path):
+    data = bytearray(path.read_bytes())
+    offset, counts = (slice(40, 48), slice(60, 64)) if data[4] == 2 else (slice(32, 36),
+                                                                          slice(48, 52))
+    for field in offset, counts:
+        data[field] = bytes(field.stop - field.start)
+    path.write_bytes(data)
+
+
+def plt_stubs(path):
+    listing = run("objdump", "-d", path).stdout
+    return {name: int(address, 16)
+            for address, name in re.findall(r"^(\w+) <(\w+@plt)>:", listing, re.M)}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_functions_data_and_stubs(tmp_path, layout):
+    app = build(tmp_path / "app", LIBRARY, *LAYOUTS[layout])
+    known, stubs = symbols(app), plt_stubs(app)
+    assert {"puts@plt", "getpid@plt"} <= set(stubs)
+    expected = {address + 2: f"{name}+2" for name, address in stubs.items()}
+    for name in "local_one", "hidden_one", "exported_one", "table":
+        start, size = known[name]
+        expected.update({start: f"{name}+0", start + size - 1: f"{name}+{size - 1}"})
+    assert resolve(app, *expected) == list(expected.values())
+
+
+@pytest.mark.parametrize("flags", [["-Wl,--hash-style=gnu"], ["-Wl,--hash-style=sysv"], ["-m32"],
+                                   ["-fuse-ld=lld"]], ids=" ".join)
+@pytest.mark.parametrize("has_sections", [True, False])
+def test_stripped_library(tmp_path, flags, has_sections):
+    library = build(tmp_path / "lib.so", LIBRARY, "-fpic", "-shared", *flags)
+    known, stubs = symbols(library), plt_stubs(library)
+    run("strip", library)
+    if not has_sections:
+        drop_section_headers(library)
+    for name in "exported_one", "main", "table":
+        assert resolve(library, known[name][0] + 3) == [f"{name}+3"]
+    assert resolve(library, stubs["puts@plt"]) == ["puts@plt+0"]
+    start = known["hidden_one"][0]
+    assert resolve(library, start + 1, start + 9) == [f"[lib.so+{start:#x}]+{n}" for n in (1, 9)]
+
+
+def test_arm64_stubs(tmp_path):
+    require(shutil.which("clang") and shutil.which("llvm-objdump-19"), "no clang or llvm-19")
+    (tmp_path / "a.c").write_text("int one(void), two(void); int f(void) { return one() + two(); }")
+    run("clang", "--target=aarch64-linux-gnu", "-fuse-ld=lld", "-nostdlib", "-shared", "-fpic",
+        tmp_path / "a.c", "-o", tmp_path / "a.so")
+    stubs = re.findall(r"^(\w+) <(\w+@plt)>:",
+                       run("llvm-objdump-19", "-d", tmp_path / "a.so").stdout, re.M)
+    assert len(stubs) == 2
+    for address, name in stubs:
+        assert resolve(tmp_path / "a.so", int(address, 16) + 12) == [f"{name}+12"]
+
+
+@pytest.mark.parametrize("flags", [[], ["-static"], ["-m32"]], ids=["dynamic", "static", "32"])
+def test_ifunc(tmp_path, flags):
+    app = build(tmp_path / "app", """
+        static KEEP int fast(void) { return 1; }
+        static KEEP void *choose_for_this_cpu(void) { return fast; }
+        int sum(void) __attribute__((ifunc("choose_for_this_cpu")));
+        int main(void) { return sum(); }""", *flags)
+    known = symbols(app)
+    stub = re.findall(r"call +(\w+) ", run("objdump", "--disassemble=main", app).stdout)[-1]
+    assert resolve(app, known["sum"][0], known["fast"][0], int(stub, 16)) == [
+        "choose_for_this_cpu+0", "fast+0", "sum@plt+0"]
+
+
+def test_aliases_give_the_name_that_a_person_would_call(tmp_path):
+    (tmp_path / "versions").write_text("OLD { }; NEW { global: __lib_release; release; } OLD;")
+    library = build(tmp_path / "lib.so", """
+        KEEP void __lib_release(void) {}
+        void release(void) __attribute__((weak, alias("__lib_release")));
+        static void rel(void) __attribute__((used, alias("__lib_release")));
+        asm(".symver __lib_release, drop@OLD");""",
+                    "-shared", "-fpic", f"-Wl,--version-script={tmp_path}/versions")
+    address = symbols(library)["release"][0]
+    assert resolve(library, address) == ["release+0"]
+    run("strip", library)
+    assert resolve(library, address) == ["release+0"]
+
+
+def test_symbols_without_a_size(tmp_path):
+    library = build(tmp_path / "lib.so", r"""
+        asm(".text; .globl bare; .type bare,@function; bare: .fill 16,1,0x90;"
+            "unlisted: .fill 16,1,0x90;"
+            ".type sized,@function; sized: nop; label: .fill 7,1,0x90; .size sized,8;"
+            ".fill 8,1,0xcc");""", "-shared")
+    start = symbols(library)["bare"][0]
+    names = resolve(library, start + 15, start + 20, start + 36, start + 40)
+    assert names[:3] == ["bare+15", "unlisted+4", "sized+4"] and names[3].startswith("[")
+    run("strip", library)
+    names = resolve(library, start, start + 20)
+    assert names[0] == "bare+0" and names[1].startswith("[")
+
+
+def test_code_segments_far_apart(tmp_path):
+    app = build(tmp_path / "app", """
+        __attribute__((section(".far"))) KEEP int far_away(void) { return 0; }
+        int main(void) { return far_away(); }""",
+                "-no-pie", "-Wl,--section-start=.far=0x30000000")
+    assert resolve(app, 0x30000001, symbols(app)["main"][0]) == ["far_away+1", "main+0"]
+
+
+@pytest.mark.parametrize("compression", ["none", "zlib", "zlib-gnu", "zstd"])
+def test_debug_file_on_the_debug_path(tmp_path, monkeypatch, compression):
+    app = program(tmp_path / "app", "split", "-g")
+    address, name = symbols(app)["split_inner"][0], build_id(app)
+    split_debug(app, tmp_path / f"debug/.build-id/{name[:2]}/{name[2:]}.debug",
+                f"--compress-debug-sections={compression}")
+    assert resolve(app, address)[0].startswith("[app+")
+    monkeypatch.setenv("SYMCACHE_DEBUG_PATH", f"/nonexistent::{tmp_path}/debug")
+    assert re.fullmatch(r"split_inner\+0 .*app\.c:1", resolve(app, address, options=["--lines"])[0])
+
+
+@pytest.mark.parametrize("flags", [[], ["-Wl,--build-id=none"], ["-m32"]], ids=["id", "crc", "32"])
+def test_debuglink(tmp_path, flags):
+    app = build(tmp_path / "app", LIBRARY, *flags)
+    address = symbols(app)["local_one"][0]
+    debug = split_debug(app, tmp_path / "app.debug")
+    run("objcopy", f"--add-gnu-debuglink={debug}", app)
+    assert resolve(app, address) == ["local_one+0"]
+    other = LIBRARY.replace("local_one", "other_one").replace('"x"', '"y"')
+    split_debug(build(tmp_path / "other", other, *flags), debug)
+    assert resolve(app, address)[0].startswith("[app+")
+
+
+def add_minidebuginfo(path, packed):
+    path.with_suffix(".xz").write_bytes(packed)
+    run("objcopy", f"--add-section=.gnu_debugdata={path.with_suffix('.xz')}", path)
+
+
+def test_minidebuginfo(tmp_path):
+    library = build(tmp_path / "lib.so", LIBRARY, "-fpic", "-shared")
+    known = symbols(library)
+    mini = split_debug(library, tmp_path / "mini")
+    run("objcopy", "--strip-all", "--keep-symbol=local_one", mini)
+    damaged = Path(shutil.copy(library, tmp_path / "damaged.so"))
+    add_minidebuginfo(library, lzma.compress(mini.read_bytes()))
+    add_minidebuginfo(damaged, lzma.compress(mini.read_bytes())[:-40])
+    assert resolve(library, known["local_one"][0], known["main"][0]) == ["local_one+0", "main+0"]
+    assert resolve(damaged, known["main"][0]) == ["main+0"]
+
+
+def test_minidebuginfo_bomb_is_refused(tmp_path):
+    app = program(tmp_path / "app", "bomb")
+    run("strip", app)
+    add_minidebuginfo(app, lzma.compress(bytes(80 << 20), preset=0))
+    result = run(SYMCACHE, "resolve", "--file", app, "1000", check=False)
+    assert result.returncode == 1 and "limit" in result.stderr
+
+
+def test_mangled_names_read_as_cxxfilt_gives_them(tmp_path):
+    library = run("g++", "-print-file-name=libstdc++.so.6").stdout.strip()
+    by_address = {}
+    for name, (address, size) in symbols(library, "-D").items():
+        if size:
+            by_address.setdefault(address, []).append(name.split("@")[0])
+    single = {address: names[0] for address, names in by_address.items()
+              if len(names) == 1 and address > 0x1000}  # lower ones are thread-local
+    assert len(single) > 1000
+    readable = run("c++filt", "--no-verbose", input="\n".join(single.values())).stdout.splitlines()
+    assert resolve(library, *single) == [name + "+0" for name in readable]
+
+
+def test_libc_with_its_debug_file_agrees_with_nm():
+    libc = Path(run("gcc", "-print-file-name=libc.so.6").stdout.strip()).resolve()
+    name = build_id(libc)
+    debug = Path(f"/usr/lib/debug/.build-id/{name[:2]}/{name[2:]}.debug")
+    require(debug.exists(), "libc6-dbg is not installed")
+    rows = [line.split() for line in run("nm", "-S", debug).stdout.splitlines()]
+    functions = [(int(row[0], 16), int(row[1], 16), row[3].split("@")[0])
+                 for row in rows if len(row) == 4 and row[2] in "tTWi"]
+    known = {(start, name) for start, _, name in functions}
+    chance = random.Random(1)
+    addresses = [start + chance.randrange(size) for start, size, _ in functions]
+    for address, answer in zip(addresses, resolve(libc, *addresses), strict=True):
+        name, offset = answer.rsplit("+", 1)
+        assert (address - int(offset), name) in known
+    starts = {name: start for start, _, name in functions}
+    assert resolve(libc, starts["__libc_malloc"], starts["cfree"]) == ["malloc+0", "free+0"]
