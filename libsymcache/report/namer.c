@@ -1,12 +1,13 @@
 #include "report/namer.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "report/order.h"
 #include "session.h"
 
 enum {
-    MEMO_BITS = 17,
+    MEMO_BITS = 19,
     AT_INSTRUCTION = 0,
 };
 
@@ -21,6 +22,10 @@ struct answer {
     struct question question;
     struct frame_name name;
 };
+
+_Static_assert(sizeof(struct answer) <= 64, "an answer should fit in a cache line");
+
+#define MEMO_SIZE (sizeof(struct answer) << MEMO_BITS)
 
 struct namer {
     struct symcache *session;
@@ -41,17 +46,21 @@ struct namer *namer_new(struct symcache *session, bool is_live)
     if (!namer)
         return NULL;
     namer->session = session;
-    if (!is_live && !(namer->memo = calloc(1 << MEMO_BITS, sizeof(*namer->memo)))) {
+    if (is_live)
+        return namer;
+    namer->memo = mmap(NULL, MEMO_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (namer->memo == MAP_FAILED) {
         free(namer);
         return NULL;
     }
+    madvise(namer->memo, MEMO_SIZE, MADV_HUGEPAGE);
     return namer;
 }
 
 void namer_free(struct namer *namer)
 {
-    if (namer)
-        free(namer->memo);
+    if (namer && namer->memo)
+        munmap(namer->memo, MEMO_SIZE);
     free(namer);
 }
 
@@ -81,11 +90,12 @@ static struct frame_name resolve(struct namer *namer, const struct question *que
     show_stack(namer, with_stack);
     bool is_named = !symcache_resolve(namer->session, question->pid, question->address,
                                       flags | SYMCACHE_LINES_IN_NAME, &frame);
+    is_named &= frame.offset <= UINT32_MAX;
     bool is_placed = is_named && frame.module &&
                      (frame.outcome == SYMCACHE_NAMED || frame.outcome == SYMCACHE_STRIPPED);
     return (struct frame_name){
         .name = is_named ? frame.name : NULL,
-        .offset = frame.offset,
+        .offset = (uint32_t)frame.offset,
         .module = frame.module,
         .build_id = frame.build_id,
         .module_offset = frame.module_offset - (question->position == SYMCACHE_RETURN_ADDRESS),
@@ -97,13 +107,21 @@ static struct frame_name resolve(struct namer *namer, const struct question *que
     };
 }
 
-static const struct frame_name *recall(struct namer *namer, struct question question)
+static struct answer *slot_of(const struct namer *namer, struct question question)
 {
-    uint64_t hash = mix(mix(question.stack_hash, question.address),
-                        (uint64_t)question.pid << 8 | question.position);
-    struct answer *answer = &namer->memo[hash >> (64 - MEMO_BITS)];
-    if (memcmp(&answer->question, &question, sizeof(question)) != 0)
-        *answer = (struct answer){question, resolve(namer, &question)};
+    uint64_t asker = (uint64_t)question.pid << 42 ^ (uint64_t)question.position << 40;
+    return &namer->memo[mix(question.stack_hash ^ asker, question.address) >> (64 - MEMO_BITS)];
+}
+
+static inline const struct frame_name *recall(struct namer *namer, struct question question)
+{
+    struct answer *answer = slot_of(namer, question);
+    struct question *known = &answer->question;
+    if (known->address != question.address || known->stack_hash != question.stack_hash ||
+        known->pid != question.pid || known->position != question.position) {
+        *known = question;
+        answer->name = resolve(namer, known);
+    }
     return &answer->name;
 }
 
@@ -116,6 +134,13 @@ static struct question question_of(const struct namer *namer, int pid, size_t i)
     };
 }
 
+/* The memo is larger than the processor's cache, so a stack's slots are fetched side by side. */
+static void prefetch(const struct namer *namer, int pid)
+{
+    for (size_t i = 0; namer->memo && i < namer->count; i++)
+        __builtin_prefetch(slot_of(namer, question_of(namer, pid, i)));
+}
+
 static bool has_code(struct namer *namer, struct question question)
 {
     return namer->memo ? recall(namer, question)->is_code
@@ -126,6 +151,7 @@ static bool has_code(struct namer *namer, struct question question)
 static bool explains_stack(struct namer *namer, int number)
 {
     bool has_any = false;
+    prefetch(namer, number);
     for (size_t i = 0; i < namer->count; i++) {
         if (has_code(namer, question_of(namer, number, i)))
             has_any = true;
@@ -186,6 +212,7 @@ static void name_stack(struct namer *namer, const struct stack_entry *entry)
 {
     int pid = choose_pid(namer, entry);
     uint64_t stack_hash = 0;
+    prefetch(namer, pid);
     for (size_t i = 0; i < namer->count; i++) {
         struct question question = question_of(namer, pid, i);
         struct frame_name *name = &namer->names[namer->frame_of[i]];

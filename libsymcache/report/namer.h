@@ -6,12 +6,12 @@
 
 struct frame_name {
     const char *name; /* NULL if there is none */
-    uint64_t offset;
     const char *module;
     const char *build_id;
     uint64_t module_offset; /* in the call, for a return address */
-    bool is_placed;         /* in one file, at module_offset */
-    bool is_unsure;
+    uint32_t offset;
+    bool is_placed; /* in one file, at module_offset */
+    bool is_unsure; /* the rest of the stack may tell more */
     bool is_code;
 };
 
