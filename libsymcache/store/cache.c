@@ -206,7 +206,8 @@ static int read_if_same(int folder, const char *name, const struct index *index,
 static void link_key(const struct cache *cache, int folder, const char *name, uint64_t inode,
                      const char *key)
 {
-    AUTO_CLOSE int ledger = usage_reserve(folder, USAGE_OF_NAME, cache->max_size);
+    AUTO_CLOSE __attribute__((unused)) int ledger =
+        usage_reserve(folder, USAGE_OF_NAME, cache->max_size);
     char draft[CACHE_NAME_SIZE];
     snprintf(draft, sizeof(draft), CACHE_DRAFT_PREFIX "%x-%" PRIx64, gettid(), now_ns());
     struct stat status;

@@ -4,7 +4,9 @@
 #include <xxhash.h>
 
 #include "base/clock.h"
+#include "object/lines_format.h"
 #include "store/private.h"
+#include "unwind/format.h"
 
 /* Twice the step of a file's times: a tick of the kernel, or on some file systems a second. */
 #define FINE_SETTLING_TIME (20 * MILLISECOND)
@@ -51,6 +53,9 @@ bool store_key(const struct index_inputs *inputs, const char *earlier_key,
         return false;
     struct file_identity file = earlier_key ? file_of_key(earlier_key) : facts[0].identity;
     uint64_t seed = earlier_key ? XXH3_64bits(earlier_key, strlen(earlier_key)) : 0;
+    /* Another release may make more of the same file. */
+    seed = XXH3_64bits_withSeed(SYMCACHE_VERSION, sizeof(SYMCACHE_VERSION),
+                                seed ^ LINES_VERSION << 8 ^ TABLE_VERSION);
     snprintf(key, CACHE_NAME_SIZE,
              "%" PRIx64 "-%" PRIx64 "-%" PRIx64 "-%" PRIx64 "-%016" PRIx64 ".key", file.device,
              file.inode, facts[1].identity.inode, facts[2].identity.inode,
