@@ -20,7 +20,7 @@
 #define SEARCH_BURST 64
 
 enum {
-    MAX_FILES = 5, /* the map, and the dumps of several runtimes in one process */
+    MAX_FILES = 6, /* two maps, and the dumps of several runtimes in one process */
     MAX_DESCRIPTORS = 1024,
     BRIEF_READ = 1 << 20,
 };
@@ -31,6 +31,7 @@ struct follower {
     struct jit *jit;
     struct jit_writer writer;
     ARRAY(struct jit_file) files;
+    size_t copy; /* the position of the map that is in our /tmp, or 0 */
     bool is_ending;
     unsigned looks;
     uint64_t since_ns;
@@ -43,6 +44,7 @@ struct jit {
     struct jit_watch *watch;
     struct follower *follower;
     struct jit_symbols symbols;
+    char *source;
 };
 
 struct jit_watch {
@@ -100,6 +102,13 @@ static struct jit_file *add_file(struct jit *jit, const char *path, bool is_dump
     return file;
 }
 
+static bool add_map(struct follower *follower, int pid)
+{
+    char path[32];
+    snprintf(path, sizeof(path), "/tmp/perf-%d.map", pid);
+    return add_file(follower->jit, path, false);
+}
+
 /*
  * Asks /proc where the files are now: the process may have changed its root or its mounts.
  * If it left before we could ask, and had no pids of its own, our root is the only guess.
@@ -110,16 +119,21 @@ static void locate_files(struct follower *follower)
     AUTO_CLOSE int root = jit_writer_refresh(writer);
     bool may_guess = !follower->looks && writer->started_ns &&
                      (!writer->own_pid || writer->own_pid == writer->pid);
-    if (!follower->files.count) {
-        char path[32];
-        snprintf(path, sizeof(path), "/tmp/perf-%d.map", writer->own_pid ?: writer->pid);
-        add_file(follower->jit, path, false);
-    }
+    if (!follower->files.count && !add_map(follower, writer->own_pid ?: writer->pid))
+        return;
     for (size_t i = 0; i < follower->files.count; i++) {
+        if (i && i == follower->copy)
+            continue;
         if (root >= 0 || may_guess)
             jit_file_locate(&follower->files.items[i], root >= 0 ? root : OWN_ROOT);
         if (root >= 0)
             jit_file_recover(&follower->files.items[i]);
+    }
+    /* People copy a container's map out to where other tools look for it. */
+    bool is_contained = writer->own_pid != writer->pid || !follower->files.items[0].is_in_our_root;
+    if (root >= 0 && is_contained && !follower->copy && add_map(follower, writer->pid)) {
+        follower->copy = follower->files.count - 1;
+        follower->files.items[follower->copy].is_in_our_root = true;
     }
 }
 
@@ -136,6 +150,24 @@ static void schedule(struct follower *follower, bool is_behind)
         watch->due_ns = follower->due_ns;
 }
 
+/* True if some is left unread. */
+static bool read_files(struct jit *jit, int64_t budget)
+{
+    struct follower *follower = jit->follower;
+    bool is_behind = false;
+    for (size_t i = 0; i < follower->files.count; i++) {
+        struct jit_file *file = &follower->files.items[i];
+        if (i && i == follower->copy && follower->files.items[0].seen.inode)
+            continue;
+        jit_file_read(file, &budget);
+        is_behind |= file->is_behind;
+        if (!jit->source && (jit->symbols.entries.count || file->last_line.entries.count) &&
+            asprintf(&jit->source, "%s%s", file->directory, file->name) < 0)
+            jit->source = NULL;
+    }
+    return is_behind;
+}
+
 /* Reads what is new, and ends the follower if nothing more can come. */
 static void look(struct jit *jit, bool must_locate, int64_t budget)
 {
@@ -149,11 +181,7 @@ static void look(struct jit *jit, bool must_locate, int64_t budget)
 
     /* Noted before reading, so that the process cannot write between our last read and its end. */
     follower->is_ending |= follower->writer.has_exited;
-    bool is_behind = false;
-    for (size_t i = 0; i < follower->files.count; i++) {
-        jit_file_read(&follower->files.items[i], &budget);
-        is_behind |= follower->files.items[i].is_behind;
-    }
+    bool is_behind = read_files(jit, budget);
     /* The map's dump may be announced next, even if the process is gone. */
     if (follower->is_ending && !is_behind && follower->looks > 1)
         stop_following(jit);
@@ -240,6 +268,7 @@ void jit_drop(struct jit *jit)
         stop_following(jit);
     jit_symbols_free(&jit->symbols);
     LIST_REMOVE(jit, link);
+    free(jit->source);
     free(jit);
 }
 
@@ -264,6 +293,11 @@ size_t jit_find(struct jit *jit, uint64_t address, struct jit_symbol *found, siz
     if (!count && map && jit_file_has_settled(map))
         count = jit_symbols_find(&map->last_line, address, found, capacity);
     return count;
+}
+
+const char *jit_source(const struct jit *jit)
+{
+    return jit->source;
 }
 
 int jit_add(struct jit *jit, uint64_t start, uint64_t size, const char *name)

@@ -42,6 +42,9 @@ void jit_drop(struct jit *jit);
  */
 size_t jit_find(struct jit *jit, uint64_t address, struct jit_symbol *found, size_t capacity);
 
+/* The path of the first file that gave a symbol, or NULL. It may not be printable. */
+const char *jit_source(const struct jit *jit);
+
 /* Adds a symbol from a recording. -EINVAL if it is empty, -EFBIG past the limit. */
 int jit_add(struct jit *jit, uint64_t start, uint64_t size, const char *name);
 

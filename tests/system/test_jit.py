@@ -80,6 +80,20 @@ def test_map_that_a_container_writes_as_it_exits(tmp_path, bpftrace):
     assert middle_frame(tmp_path, bpftrace, main, *container) == "contained"
 
 
+def test_map_that_was_copied_out_of_a_container(tmp_path, bpftrace):
+    app = runtime(tmp_path, r"""nap(); if (mount("tmp", "/tmp", "tmpfs", 0, 0)) return 1;
+        code_t f = generated(); f(callee); pause_here(); printf("%lx 8 copied\n", (long)f);
+        fflush(stdout); pause_here();""")
+    with trace(tmp_path, bpftrace) as tracer:
+        paused = Paused("unshare", "--mount", app, bufsize=0)
+        paused.process.stdin.write(b".")
+        copy = Path(f"/tmp/perf-{paused.pid}.map")
+        copy.write_bytes(paused.process.stdout.readline())
+        paused.finish()
+    copy.unlink()
+    assert tracer.names()[1] == "copied"
+
+
 def test_files_are_closed_after_exit(tmp_path, bpftrace):
     app = runtime(tmp_path, r'describe(generated(), "f\n"); pause_here(); unlink(map);')
 

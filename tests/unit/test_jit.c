@@ -224,6 +224,7 @@ TEST(keeps_a_removed_map_and_closes_it_after_exit)
         usleep(1000 * (unsigned)wait);
     assert_int_equal(open_descriptors(), descriptors);
     assert_string_equal(names_at(0x1000), "unlinked");
+    assert_string_equal(jit_source(subject.jit), subject.map);
 }
 
 TEST(finds_a_removed_map_that_the_process_holds_open)
