@@ -44,13 +44,19 @@ int main(int argc, char **argv)
     if (!addresses.count)
         return 1;
 
+    /* The plugin starts to record at the first call. In a tracer that is long before any name. */
+    uint64_t start = now_ns();
+    new_cache(getppid(), NULL);
+    printf("{\"start_ms\": %.3f, ", (double)(now_ns() - start) / MILLISECOND);
+
     struct bcc_symbol symbol;
     size_t heap_before = heap_in_use();
-    uint64_t start = now_ns(), cpu_start = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
+    uint64_t cpu_start = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
+    start = now_ns();
     void *cache = new_cache(getpid(), NULL);
     if (resolve(cache, addresses.items[0], &symbol))
         return 1;
-    printf("{\"first_ms\": %.3f, \"first_cpu_ms\": %.3f, \"heap\": %zu, \"name\": \"%s\", ",
+    printf("\"first_ms\": %.3f, \"first_cpu_ms\": %.3f, \"heap\": %zu, \"name\": \"%s\", ",
            (double)(now_ns() - start) / MILLISECOND,
            (double)(clock_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu_start) / MILLISECOND,
            heap_in_use() - heap_before, symbol.name);

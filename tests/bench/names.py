@@ -64,6 +64,7 @@ def compare_with_bcc(library, cache):
     ours, theirs = (statistics.median(rates[kind]) / 1000 for kind in ("warm", "bcc"))
     print(f"{library}\n{'random lookups':28} {ours:10.0f} k/s bcc {theirs:8.0f}  "
           f"ratio {ours / theirs:.0f}")
+    row("start of recording, once", "warm", "start_ms", "ms")
     row("first name, warm", "warm", "first_ms", "ms")
     row("heap after it", "warm", "heap", "KiB", 1024)
     row("first name, cold", "cold", "first_ms", "ms")
