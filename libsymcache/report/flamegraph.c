@@ -106,17 +106,18 @@ int write_flamegraph(const struct profile *profile, FILE *out)
 
     size_t height = TOP_MARGIN + drawing.rows * ROW_HEIGHT + BOTTOM_MARGIN;
     const char *unit = profile->counts_bytes ? "bytes" : "samples";
-    fprintf(out,
-            "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
-            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"1200\" height=\"%zu\""
-            " font-family=\"Verdana, sans-serif\" font-size=\"11\" data-unit=\"%s\">\n"
-            "<style>#frames svg { cursor: pointer } #frames rect { stroke: white }"
-            " .caller { opacity: 0.5 } .match rect { fill: #d9a0ff }</style>\n"
-            "<rect width=\"100%%\" height=\"100%%\" fill=\"white\"/>\n"
-            "<text x=\"8\" y=\"22\" font-size=\"15\">%llu %s</text>\n"
-            "<text id=\"details\" x=\"8\" y=\"%zu\"/>\n"
-            "<g id=\"frames\">\n",
-            height, unit, (unsigned long long)profile->total, unit, height - 9);
+    fprintf(
+        out,
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"1200\" height=\"%zu\""
+        " font-family=\"Verdana, sans-serif\" font-size=\"11\" data-unit=\"%s\">\n"
+        "<style>#frames svg { cursor: pointer } #frames rect { stroke: white; stroke-width: 0.6 }"
+        " .caller { opacity: 0.5 } .match rect { fill: #d9a0ff }</style>\n"
+        "<rect width=\"100%%\" height=\"100%%\" fill=\"white\"/>\n"
+        "<text x=\"8\" y=\"22\" font-size=\"15\">%llu %s</text>\n"
+        "<text id=\"details\" x=\"8\" y=\"%zu\"/>\n"
+        "<g id=\"frames\">\n",
+        height, unit, (unsigned long long)profile->total, unit, height - 9);
     drawing.out = out;
     draw(&drawing, &all, "all");
     fputs("</g>\n<script><![CDATA[\n", out);

@@ -121,7 +121,7 @@ static void push_frame(struct profile *profile, const struct printed_frame *prin
     } else {
         location.name = stand_in_name(profile, printed, escapes);
     }
-    if (profile->keeps_places && found && found->is_placed) {
+    if (profile->keeps_places && found && found->name && found->is_placed) {
         location.module = intern_string(profile, found->module);
         location.build_id = intern_string(profile, found->build_id);
         location.address = found->module_offset;

@@ -13,7 +13,7 @@ def doctor(*wrapper, **settings):
     """The exit status, and for each subject its verdict and what is said of it."""
     result = run(*wrapper, SYMCACHE, "doctor", env=os.environ | settings, check=False)
     checks = re.findall(r"^(ok|note|FAIL) +(.{14})(.*(?:\n +fix: .*)?)", result.stdout, re.M)
-    return result.returncode, {subject.strip(): (verdict, text) for verdict, subject, text in checks}
+    return result.returncode, {name.strip(): (verdict, text) for verdict, name, text in checks}
 
 
 def test_a_machine_that_can_trace(bpftrace, cache_dir):

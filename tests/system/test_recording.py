@@ -139,7 +139,8 @@ def test_json_stays_json_and_a_pid_decides(tmp_path, each_bpftrace):
     text = annotate(tmp_path / "run.rec", tracer.out).stdout
     assert len([json.loads(line) for line in text.splitlines() if line]) >= 4
     folded = run(SYMCACHE, "report", input=text).stdout
-    assert folded == run(SYMCACHE, "report", "--from", tmp_path / "run.rec", input=tracer.out).stdout
+    direct = run(SYMCACHE, "report", "--from", tmp_path / "run.rec", input=tracer.out).stdout
+    assert folded == direct
     safe = hostile.replace(";", ":")
     assert folded.splitlines() == [f"@any;a|{safe} 2", "@by;a 1", f"@by;{safe} 1"]
 
