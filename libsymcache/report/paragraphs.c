@@ -248,6 +248,9 @@ static bool read_frames(struct stack_reader *reader, struct cursor *cursor,
         if (result == LINE_WAIT)
             return false;
         if (result == LINE_NONE || span_is_empty(line->text)) {
+            /* Among stacks with counts, one that the input ends in has lost its own. */
+            is_counted |= result == LINE_NONE && cursor->state == INPUT_ENDED &&
+                          reader->after_counted && paragraph->count && reader->lines[0].indent;
             cursor->at = before;
             break;
         }

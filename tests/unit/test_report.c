@@ -161,6 +161,7 @@ TEST(leaves_out_and_counts_a_stack_that_is_cut_off)
 {
     static const char *const texts[] = {
         "@[\n    f+1\n]: 2\n@[\n    g+1\n    ma",
+        "  f\n    2\n\n  g\n  ma",
         "@[\n    g+1\n@[\n    f+1\n]: 2\n",
         "{\"type\": \"map\", \"data\": {\"@\": {\"\\nf+1\\n\": 2, \"\\ng+1\\nma",
         "{\"type\": \"map\", \"data\": {\"@\": {\"\\nf+1\\n\": 2, \"\\ng+1\\n\": 1",
