@@ -130,7 +130,8 @@ int bounds_collect(struct elf_file *elf, struct bounds *bounds)
     stream->cursor = frame_cursor_of(
         &(struct frame_section){.bytes.data = stream->memory, .address_size = elf->is_64 ? 8 : 4});
     bounds->base = lowest_address(elf);
-    return read_bounds(stream, bounds);
+    int error = read_bounds(stream, bounds);
+    return error ? error : bounds_sort(bounds) ? 0 : -ENOMEM;
 }
 
 bool bounds_add(struct bounds *bounds, uint64_t start, uint64_t size)

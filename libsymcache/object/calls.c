@@ -11,6 +11,7 @@ enum {
     SCAN_SIZE = 1 << 16,
     BLOCK_SIZE = 256,
     MAX_CODE_SPAN = 1 << 30,
+    MAX_SEGMENTS = 64, /* each likely call is looked up in them */
     SET_HEADER_SIZE = 12,
 };
 
@@ -190,8 +191,9 @@ int calls_build(struct elf_file *elf, struct buffer *out)
         total += segment->file_size;
     }
     /* The set is sized by the span, so leave out a file whose segments lie far apart. */
-    if ((!is_x86(elf) && elf->machine != EM_AARCH64) || !total || total > elf->size ||
-        high - low > MAX_CODE_SPAN || high - low > elf_decompressed_limit(total))
+    if ((!is_x86(elf) && elf->machine != EM_AARCH64) || elf->segment_count > MAX_SEGMENTS ||
+        !total || total > elf->size || high - low > MAX_CODE_SPAN ||
+        high - low > elf_decompressed_limit(total))
         return 0;
     uint32_t block_count = (high - low + LONGEST_CALL) / BLOCK_SIZE + 1;
     AUTO_FREE uint64_t *bits = calloc(block_count, BLOCK_SIZE / 8);

@@ -38,7 +38,8 @@ static void take_text(const char *text, size_t length, void *argument)
     struct job *job = argument;
     if (length > MAX_DEMANGLED_LENGTH - job->length)
         longjmp(job->too_long, 1);
-    memcpy(job->text + job->length, text, length);
+    if (length) /* text may be NULL then */
+        memcpy(job->text + job->length, text, length);
     job->length += length;
 }
 

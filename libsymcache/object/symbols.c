@@ -3,9 +3,39 @@
 #include <errno.h>
 
 #include "base/text.h"
+#include "base/thread.h"
 #include "object/calls.h"
 #include "object/dynamic.h"
 #include "object/go.h"
+
+/* From here on, a second thread saves more time than it takes to start. */
+#define LARGE_FILE_SIZE (8 << 20)
+
+/* Work that can go on beside the caller's own. */
+struct side_job {
+    struct elf_file *elf;
+    struct bounds *bounds;
+    struct symbol_list *list;
+    size_t first, end; /* of the list's symbols */
+    int error;
+    pthread_t thread;
+    bool has_thread;
+};
+
+static void start_beside(struct side_job *job, void *(*run)(void *))
+{
+    job->has_thread =
+        job->elf->size >= LARGE_FILE_SIZE && !thread_start(&job->thread, "symcache-read", run, job);
+    if (!job->has_thread)
+        run(job);
+}
+
+static int finish_beside(struct side_job *job)
+{
+    if (job->has_thread)
+        pthread_join(job->thread, NULL);
+    return job->error;
+}
 
 int symbols_reserve(struct symbol_list *list, uint64_t symbols, uint64_t name_bytes)
 {
@@ -61,25 +91,32 @@ static int add_go_functions(struct symbol_list *list, struct elf_file *elf,
     return error;
 }
 
-static void mark_final_calls(struct symbol_list *list, struct elf_file *elf)
+static void *mark_final_calls(void *argument)
 {
-    struct code_window window = {0};
+    const struct side_job *job = argument;
+    const struct symbol_list *list = job->list;
     struct symbol *symbols = list->symbols.items;
-    for (size_t i = 0; i + 1 < list->symbols.count; i++) {
+    struct code_window window = {0};
+    for (size_t i = job->first; i < job->end && i + 1 < list->symbols.count; i++) {
         uint64_t end = symbols[i].start + symbols[i].size;
         size_t next = symbols[i + 1].start >= end ? i + 1 : symbols_first_from(list, end);
         if (symbols[i].is_code && next < list->symbols.count && symbols[next].start == end)
-            symbols[i].ends_with_call = calls_end_at(elf, &window, end);
+            symbols[i].ends_with_call = calls_end_at(job->elf, &window, end);
     }
+    return NULL;
 }
 
-int symbols_collect(struct elf_file *elf, struct elf_file *debug, struct go_table *go,
-                    struct symbol_list *list)
+static void *collect_bounds(void *argument)
 {
-    CLEANUP(bounds_free) struct bounds bounds = {0};
-    int error = bounds_collect(elf, &bounds);
-    if (!error)
-        error = symbols_add_symtab(list, elf);
+    struct side_job *job = argument;
+    job->error = bounds_collect(job->elf, job->bounds);
+    return NULL;
+}
+
+static int collect_names(struct elf_file *elf, struct elf_file *debug, struct go_table *go,
+                         struct symbol_list *list)
+{
+    int error = symbols_add_symtab(list, elf);
     if (!error && debug)
         error = symbols_add_symtab(list, debug);
     if (!error && go && !list->has_symtab)
@@ -88,9 +125,24 @@ int symbols_collect(struct elf_file *elf, struct elf_file *debug, struct go_tabl
         error = symbols_add_minidebuginfo(list, elf);
     if (!error)
         error = symbols_add_dynamic(list, elf);
-    if (!error)
-        error = symbols_settle(list, &bounds);
-    if (!error)
-        mark_final_calls(list, elf);
-    return error;
+    return error ? error : symbols_sort(list);
+}
+
+int symbols_collect(struct elf_file *elf, struct elf_file *debug, struct go_table *go,
+                    struct symbol_list *list)
+{
+    CLEANUP(bounds_free) struct bounds bounds = {0};
+    struct side_job frames = {.elf = elf, .bounds = &bounds};
+    start_beside(&frames, collect_bounds);
+    int error = collect_names(elf, debug, go, list);
+    if (finish_beside(&frames) && !error)
+        error = frames.error;
+    if (error || (error = symbols_settle(list, &bounds)))
+        return error;
+
+    size_t half = list->symbols.count / 2;
+    struct side_job upper = {.elf = elf, .list = list, .first = half, .end = list->symbols.count};
+    start_beside(&upper, mark_final_calls);
+    mark_final_calls(&(struct side_job){.elf = elf, .list = list, .end = half});
+    return finish_beside(&upper);
 }

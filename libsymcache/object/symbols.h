@@ -39,9 +39,11 @@ struct bounds {
     ARRAY(uint64_t) pairs; /* the distance from base in the upper half, the size in the lower */
 };
 
+/* Leaves them sorted. */
 int bounds_collect(struct elf_file *elf, struct bounds *bounds);
 /* Leaves out what is 4 GiB or more from base. False if memory ran out. */
 bool bounds_add(struct bounds *bounds, uint64_t start, uint64_t size);
+bool bounds_sort(struct bounds *bounds);
 void bounds_free(struct bounds *bounds);
 
 /* Everything, settled. debug and go may be NULL. */
@@ -58,9 +60,12 @@ int symbols_add(struct symbol_list *list, struct symbol symbol, const char *name
 int symbols_add_symtab(struct symbol_list *list, struct elf_file *elf);
 int symbols_add_minidebuginfo(struct symbol_list *list, struct elf_file *elf);
 
+/* Sorts by start, outer symbols first, and keeps one name of each set of aliases. */
+int symbols_sort(struct symbol_list *list);
+
 /*
- * Sorts by start, outer symbols first, keeps one name of each set of aliases, and sizes the
- * symbols that have no size. Nameless symbols from bounds, which is used up, fill the gaps.
+ * Sizes the symbols that have no size, and fills the gaps with nameless ones from bounds, which
+ * is used up. Both must be sorted.
  */
 int symbols_settle(struct symbol_list *list, struct bounds *bounds);
 

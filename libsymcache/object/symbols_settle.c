@@ -222,15 +222,26 @@ static void compact_names(struct symbol_list *list)
     list->names = names;
 }
 
-int symbols_settle(struct symbol_list *list, struct bounds *bounds)
+bool bounds_sort(struct bounds *bounds)
 {
-    if (!array_reserve(&list->symbols, list->symbols.count) ||
-        !array_reserve(&bounds->pairs, bounds->pairs.count))
+    if (!array_reserve(&bounds->pairs, bounds->pairs.count))
+        return false;
+    radix_sort(bounds->pairs.items, bounds->pairs.count, sizeof(uint64_t), 32);
+    return true;
+}
+
+int symbols_sort(struct symbol_list *list)
+{
+    if (!array_reserve(&list->symbols, list->symbols.count))
         return -ENOMEM;
     _Static_assert(offsetof(struct symbol, start) == 0, "it is the key");
     radix_sort(list->symbols.items, list->symbols.count, sizeof(struct symbol), 0);
-    radix_sort(bounds->pairs.items, bounds->pairs.count, sizeof(uint64_t), 32);
     drop_aliases(list);
+    return 0;
+}
+
+int symbols_settle(struct symbol_list *list, struct bounds *bounds)
+{
     size_unsized(list, bounds);
     drop_covered_bounds(list, bounds);
     if (list->name_sources > 1)

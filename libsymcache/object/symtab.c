@@ -88,7 +88,8 @@ static bool convert(const struct table_reader *reader, const Elf64_Sym *entry, u
     const char *name = reader->names + entry->st_name;
     if (!entry->st_size && (!symbol->is_code || !room || type == STT_OBJECT))
         return false;
-    if (!name[0] || (type == STT_NOTYPE && is_marker(name)))
+    if (!name[0] || name[0] == '@' || is_continuation_byte(name[0]) ||
+        (type == STT_NOTYPE && is_marker(name)))
         return false;
 
     bool is_thumb = reader->elf->machine == EM_ARM && type == STT_FUNC;

@@ -174,7 +174,7 @@ int index_build_improved(const struct index *old, const struct index_inputs *inp
     CLEANUP(bounds_free) struct bounds bounds = {.base = old->header.base};
     int error = symbols_add_symtab(&list, inputs->debug);
     if (error || (error = add_old_symbols(&known, &list, &bounds)) ||
-        (error = symbols_settle(&list, &bounds)))
+        (error = symbols_sort(&list)) || (error = symbols_settle(&list, &bounds)))
         return error;
     keep_final_calls(&known, &list);
     error = add_symbols(&list, inputs, draft);

@@ -21,6 +21,19 @@ void store_export(const struct module *module, bool light, struct buffer *out)
         index_append(&index, out);
 }
 
+static bool names_are_printable(const struct index *index)
+{
+    struct bytes names = index->pieces[PIECE_NAMES], symbols = index->pieces[PIECE_SYMBOLS];
+    struct stored_symbol symbol; /* a copy, since a recording is not aligned */
+    for (size_t at = 0; symbols.size - at >= sizeof(symbol); at += sizeof(symbol)) {
+        memcpy(&symbol, symbols.data + at, sizeof(symbol));
+        size_t name = symbol.name_and_flags & STORED_NAME_MASK;
+        if (name >= names.size || is_continuation_byte((char)names.data[name]))
+            return false;
+    }
+    return string_table_is_printable((const char *)names.data, names.size);
+}
+
 int store_import(struct store *store, struct bytes exported, struct module **module)
 {
     struct index index = {0};
@@ -31,9 +44,8 @@ int store_import(struct store *store, struct bytes exported, struct module **mod
     if (error)
         return error;
     index_place(&index, exported.data);
-    struct bytes names = index.pieces[PIECE_NAMES], stored_path = index.pieces[PIECE_PATH];
-    if (!index_is_intact(&index) || stored_path.size > PATH_MAX ||
-        !string_table_is_printable((const char *)names.data, names.size) ||
+    struct bytes stored_path = index.pieces[PIECE_PATH];
+    if (!index_is_intact(&index) || stored_path.size > PATH_MAX || !names_are_printable(&index) ||
         !lines_are_printable(index.pieces[PIECE_LINES]))
         return -EBADMSG;
 

@@ -135,6 +135,18 @@ static struct module *repaired(struct store *store, struct module *module)
     return fresh;
 }
 
+/* A recording may be read where its programs still lie. Anyone can copy a build id, though. */
+static struct module *found_at_its_path(struct store *store, const struct module *module)
+{
+    AUTO_ELF struct elf_file *elf = NULL;
+    struct stat status;
+    if (!module->build_id[0] || elf_file_open_path(OWN_ROOT, module->path, &elf) ||
+        fstat(elf->fd, &status) || (status.st_uid && status.st_uid != geteuid()) ||
+        status.st_mode & S_IWOTH)
+        return NULL;
+    return reloaded(store, module, elf);
+}
+
 static bool could_gain(const struct index_header *header)
 {
     return !(header->flags & INDEX_HAS_DEBUG_FILE) &&
@@ -145,6 +157,8 @@ static bool could_gain(const struct index_header *header)
 static struct module *improve(struct store *store, struct module *module)
 {
     struct module *better = module->damaged ? repaired(store, module) : NULL;
+    if (module->entry.index.header.flags & INDEX_IS_LIGHT)
+        better = found_at_its_path(store, module);
     if (better)
         module = better;
     const struct index_header *header = &module->entry.index.header;

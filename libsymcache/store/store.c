@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "store/private.h"
 
+/* Files without a name get half, so that a flood of memfds cannot crowd out the others. */
 #define MAX_BYTES_IN_MEMORY (4ULL << 30)
 #define WRITTEN_LATER_SIZE (1 << 20)
 
@@ -97,7 +98,7 @@ static int adopt(struct store *store, struct entry *entry, const char *key, bool
     struct module *module = table_get(&store->by_content, hash);
     if (!module || !holds_same(module, entry)) {
         uint64_t size = entry->mapping ? 0 : index_offset(&entry->index.header, PIECE_COUNT);
-        if (size > MAX_BYTES_IN_MEMORY - store->bytes_in_memory)
+        if (size && store->bytes_in_memory + size > MAX_BYTES_IN_MEMORY / (is_lasting ? 1 : 2))
             return -EFBIG;
         if (!(module = module_new(store, entry, key, path)))
             return -ENOMEM;

@@ -21,7 +21,7 @@ ROUNDS = 21
 
 
 def code_addresses(library, count):
-    """Evenly spread over the bytes of the exported functions, which both can name."""
+    """Each a random byte of a random exported function, which both can name."""
     listing = subprocess.check_output(["nm", "-DS", "--defined-only", library], text=True)
     rows = [line.split() for line in listing.splitlines()]
     spans = [(int(row[0], 16), int(row[1], 16)) for row in rows if len(row) == 4 and row[2] in "TW"]

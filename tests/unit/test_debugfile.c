@@ -128,7 +128,9 @@ TEST(a_light_export_gets_its_names_from_a_debug_file)
 {
     struct store *recorder = store_in("recorder"), *reader = store_in("reader");
     CLEANUP(buffer_free) struct buffer exported = {0};
-    store_export(must_load(recorder, made_elf_file("recorder/app", genuine), 0), true, &exported);
+    const char *path = made_elf_file("recorder/app", genuine);
+    store_export(must_load(recorder, path, 0), true, &exported);
+    unlink(path);
     store_close(recorder);
     assert_null(memmem(exported.items, exported.count, "real_0", 6));
 
@@ -145,6 +147,31 @@ TEST(a_light_export_gets_its_names_from_a_debug_file)
     store_close(reader);
 }
 
+static void expect_from_light(struct bytes exported, const char *name)
+{
+    struct store *store = store_in("light");
+    struct module *module;
+    assert_int_equal(store_import(store, exported, &module), 0);
+    assert_string_equal(function_name(store_improve(store, module), 0), name);
+    store_close(store);
+}
+
+TEST(a_light_export_gets_its_names_from_the_same_file_only)
+{
+    struct store *store = store_in("light");
+    const char *path = made_elf_file("light/app", genuine);
+    CLEANUP(buffer_free) struct buffer out = {0};
+    store_export(must_load(store, path, 0), true, &out);
+    store_close(store);
+    struct bytes exported = {out.items, out.count};
+    expect_from_light(exported, "real_0");
+    assert_int_equal(chmod(path, 0666), 0);
+    expect_from_light(exported, "");
+    unlink(path);
+    made_elf_file("light/app", forged);
+    expect_from_light(exported, "");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -156,6 +183,7 @@ int main(void)
         cmocka_unit_test(another_users_debug_file_does_not_count),
         cmocka_unit_test(no_link_leads_out_of_the_root),
         cmocka_unit_test(a_light_export_gets_its_names_from_a_debug_file),
+        cmocka_unit_test(a_light_export_gets_its_names_from_the_same_file_only),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

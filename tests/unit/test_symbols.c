@@ -39,6 +39,8 @@ TEST(lookups_agree_with_a_linear_search)
         }
         CLEANUP(index_draft_free) struct index_draft draft = {0};
         struct index index;
+        assert_int_equal(symbols_sort(&list), 0);
+        assert_true(bounds_sort(&bounds));
         assert_int_equal(symbols_settle(&list, &bounds), 0);
         assert_int_equal(symbol_index_build(&list, &draft), 0);
         assert_int_equal(index_finish(&draft, &index), 0);
@@ -71,6 +73,8 @@ TEST(bounds_fill_gaps_and_size_unsized_symbols)
     static const uint64_t fdes[][2] = {{400, 150}, {200, 10}, {100, 20}, {150, 10}};
     for (size_t i = 0; i < COUNT_OF(fdes); i++)
         bounds_add(&bounds, fdes[i][0], fdes[i][1]);
+    assert_int_equal(symbols_sort(&list), 0);
+    assert_true(bounds_sort(&bounds));
     assert_int_equal(symbols_settle(&list, &bounds), 0);
     CLEANUP(buffer_free) struct buffer text = {0};
     for (const struct symbol *at = list.symbols.items; at < list.symbols.items + list.symbols.count;
