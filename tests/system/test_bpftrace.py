@@ -1,0 +1,202 @@
+"""The ways in which bpftrace prints user addresses, and the ways in which it is started."""
+
+import json
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import (COUNT_STACKS, READY_PROBE, SPOT_PROBE, SYMCACHE, Paused, Tracer, build, calls,
+                     program, require, run, trace, wait_until, without_offsets)
+
+STACK = ["app_inner", "app_outer", "main"]
+
+
+@pytest.fixture
+def app(tmp_path):
+    return program(tmp_path / "app", "app")
+
+
+def test_stock_bpftrace_has_no_names_after_exit(tmp_path, bpftrace, app):
+    with trace(tmp_path, bpftrace, env={**os.environ, "SYMCACHE": "off"}) as tracer:
+        run(app)
+    assert all(frame.startswith("0x") for frame in tracer.names())
+
+
+def test_every_form_of_output(tmp_path, each_bpftrace, app):
+    script = (f"uprobe:{app}:app_inner {{ @func[func] = count(); }}" + SPOT_PROBE + """ {
+        @perf[ustack(perf)] = count(); @two[ustack(2)] = count(); @both[kstack, ustack] = count();
+        printf("live %s end\\n", ustack); }"""
+              f'uprobe:{app}:app_outer {{ @usym[usym(reg("ip"))] = count(); }}')
+    with trace(tmp_path, each_bpftrace, script) as tracer:
+        run(app)
+        wait_until(lambda: "end" in tracer.out, "the printf")
+    assert tracer.status == 0
+    for pattern in [r"@func\[app_inner\]: 1", r"@usym\[app_outer\]: 1",
+                    rf"@perf\[\s+[0-9a-f]+ app_inner\+\d+ \({app}\)\s+[0-9a-f]+ app_outer",
+                    r"@two\[\s+app_inner\+\d+\s+app_outer\+\d+\s+\]: 1",
+                    r"@both\[[^@]*app_inner\+\d+\s+app_outer",
+                    r"live\s+app_inner\+\d+\s+app_outer\+\d+\s+main\+"]:
+        assert re.search(pattern, tracer.out), pattern
+
+
+def test_json_holds_hostile_names_as_text(tmp_path, each_bpftrace):
+    app = program(tmp_path / "app", "app")
+    run("objcopy", "--redefine-sym", 'app_inner=a"b\033[2J\nc', app)
+    with trace(tmp_path, [each_bpftrace, "-f", "json"]) as tracer:
+        run(app)
+    maps = [json.loads(line)["data"] for line in tracer.out.splitlines() if '"map"' in line]
+    (key,) = next(data["@"] for data in maps if "@" in data)
+    assert re.search(r'a"b\?\[2J\?c\+\d+\s+app_outer', key)
+
+
+def test_dash_c_with_a_child_that_runs_other_programs(tmp_path, each_bpftrace, app):
+    other = program(tmp_path / "other", "other", spot=1)
+    script = tmp_path / "both.sh"
+    script.write_text(f"{app}; {other}; env > {tmp_path}/env")
+    out = run(SYMCACHE, "run", "--", each_bpftrace, "-e", COUNT_STACKS,
+              "-c", f"/bin/sh {script}").stdout
+    assert re.search(r"@\[0,\s+app_inner\+", out) and re.search(r"@\[1,\s+other_inner\+", out)
+    assert "LD_PRELOAD" not in (tmp_path / "env").read_text()
+
+
+def test_dash_p_ends_with_the_process(tmp_path, each_bpftrace):
+    app = Paused(build(tmp_path / "app", calls("app") + "int main() { pause_here(); app_outer(); }"))
+    with trace(tmp_path, [each_bpftrace, "-p", app.pid]) as tracer:
+        app.finish()
+        tracer.process.wait(timeout=60)
+    assert tracer.names()[:3] == STACK
+
+
+def test_malloc_of_a_private_libc(tmp_path, each_bpftrace):
+    libc = shutil.copy(run("gcc", "-print-file-name=libc.so.6").stdout.strip(), tmp_path)
+    app = build(tmp_path / "test_malloc", "int main(void) { free(malloc(1)); }", "-fno-builtin",
+                f"-Wl,-rpath,{tmp_path}")
+    script = f'uprobe:{libc}:malloc /comm == "test_malloc"/ {{ @[0, ustack] = count(); }}'
+    with trace(tmp_path, each_bpftrace, script) as tracer:
+        run(app)
+    assert {frames[0] for frames, _ in tracer.stacks()} == {"malloc+0"}
+
+
+@pytest.mark.parametrize("wrapper", ["shebang", "timeout", "shell"])
+def test_started_through(tmp_path, bpftrace, app, wrapper):
+    script = tmp_path / "script.bt"
+    script.write_text(f"#!/usr/bin/env bpftrace\n{COUNT_STACKS}\n{READY_PROBE}\n")
+    script.chmod(0o755)
+    words = {"shebang": [script, "-B", "line"],
+             "timeout": ["env", "A=1", "timeout", "--foreground", "100", script, "-B", "line"],
+             "shell": ["sh", "-c", f"true; exec {script} -B line"]}[wrapper]
+    with Tracer(tmp_path, [SYMCACHE, "run", "--", *words]) as tracer:
+        run(app)
+    assert tracer.names()[:3] == STACK
+    assert "hook" not in tracer.err
+
+
+def test_32_bit_program(tmp_path, each_bpftrace):
+    app = build(tmp_path / "app", """
+        KEEP void app_inner(void) { for (volatile int i = 0; i < 100000000; i++) {} }
+        KEEP void app_outer(void) { app_inner(); }
+        int main(void) { pause_here(); app_outer(); }""", "-m32")
+    name = f"m32-{os.getpid()}"
+    script = f'profile:hz:499 /comm == "{name}"/ {{ @[0, ustack] = count(); }}'
+    with trace(tmp_path, each_bpftrace, script) as tracer:
+        Paused(app.rename(tmp_path / name)).finish()
+    frames, _ = max(tracer.stacks(), key=lambda stack: stack[1])
+    assert without_offsets(frames)[:3] == STACK
+
+
+def test_lines(tmp_path, each_bpftrace):
+    app = program(tmp_path / "app", "app", "-g")
+    with trace(tmp_path, each_bpftrace, options=["--lines"]) as tracer:
+        run(app)
+        app.unlink()
+    assert tracer.names()[:3] == [f"{name} ({app}.c:{line})" for line, name in enumerate(STACK, 1)]
+
+
+def in_own_pid_namespace(tmp_path, bpftrace, body):
+    """Runs the tracer and a shell command in one container, and returns the tracer's output."""
+    out = tmp_path / "tracer.out"
+    run("unshare", "--pid", "--fork", "--mount-proc", "bash", "-mec", f"""
+        "$@" > {out} &
+        until grep -q attached {out}; do kill -0 $!; sleep 0.05; done
+        {body}
+        kill -INT $!; wait $!""", "bash", SYMCACHE, "run", "--", bpftrace, "-B", "line",
+        "-e", COUNT_STACKS + READY_PROBE)
+    return Tracer(tmp_path, [])
+
+
+def test_tracer_in_a_container(tmp_path, each_bpftrace, app):
+    fixed = program(tmp_path / "fixed", "fixed", "-static", spot=1)
+    tracer = in_own_pid_namespace(tmp_path, each_bpftrace, f"{app}; {fixed}")
+    assert tracer.names()[:3] == STACK
+    assert tracer.names(1)[:2] == ["fixed_inner", "fixed_outer"]
+
+
+def test_reused_pids(tmp_path, each_bpftrace):
+    """clone3 picks the pid, so that no setting of the kernel has to change."""
+    launcher = build(tmp_path / "launcher", """
+        #include <linux/sched.h>
+        int main(int argc, char **argv) {
+            pid_t pid = 777;
+            struct clone_args args = {.exit_signal = SIGCHLD, .set_tid = (long)&pid,
+                                      .set_tid_size = 1};
+            while (*++argv) {
+                long child = syscall(SYS_clone3, &args, sizeof(args));
+                if (child < 0) return 1;
+                if (!child) execl(*argv, *argv, NULL);
+                wait(0);
+            }
+        }""")
+    apps = [program(tmp_path / f"p{n}", f"p{n}", "-no-pie", spot=n, then="") for n in range(3)]
+    tracer = in_own_pid_namespace(tmp_path, each_bpftrace, " ".join(map(str, [launcher, *apps])))
+    for n in range(3):
+        assert tracer.names(n)[:2] == [f"p{n}_inner", f"p{n}_outer"]
+
+
+SPAWN_WHEN_TOLD = "int main(int argc, char **argv) { pause_here(); return system(argv[1]); }"
+
+
+def test_pid_scope(tmp_path, bpftrace, app):
+    outsider = program(tmp_path / "outsider", "outsider", spot=1)
+    parent = Paused(build(tmp_path / "parent", SPAWN_WHEN_TOLD), app)
+    with trace(tmp_path, bpftrace, options=["--pid", parent.pid]) as tracer:
+        parent.finish()
+        run(outsider)
+    assert tracer.names()[:3] == STACK
+    assert tracer.names(1)[0].startswith("0x")
+
+
+def test_cgroup_scope(tmp_path, bpftrace, app):
+    mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
+    top = next((Path(mount[1]) for mount in mounts if mount[2] == "cgroup2"), None)
+    require(top and os.access(top, os.W_OK), "no writable cgroup2 mount")
+    cgroup = top / f"symcache-test-{os.getpid()}"
+    cgroup.mkdir()
+    try:
+        with trace(tmp_path, bpftrace, options=["--cgroup", cgroup]) as tracer:
+            run("sh", "-c", f"echo $$ > {cgroup}/cgroup.procs; {app}")
+    finally:
+        cgroup.rmdir()
+    assert tracer.names()[:3] == STACK
+
+
+def test_preloading_keeps_dlopen_relative_to_its_caller(tmp_path):
+    build(tmp_path / "private/libprivate.so", "int x;", "-shared", "-fPIC")
+    app = build(tmp_path / "app", 'int main(void) { return !dlopen("libprivate.so", RTLD_NOW); }',
+                "-Wl,--enable-new-dtags,-rpath,$ORIGIN/private")
+    assert run(SYMCACHE, "run", "--", app, check=False).returncode == 0
+
+
+def test_a_forked_python_tool_still_resolves(can_trace):
+    require(Path("/usr/lib/python3/dist-packages/bcc").exists(), "python3-bpfcc is not installed")
+    result = run(SYMCACHE, "run", "--", sys.executable, "-c", """if True:
+        import ctypes, os, bcc
+        address = ctypes.cast(ctypes.CDLL(None).getsid, ctypes.c_void_p).value
+        child = os.fork()
+        print(bcc.BPF.sym(address + 1, os.getpid()).decode(), flush=True)
+        if child:
+            os.wait()""")
+    assert result.stdout.split() == ["getsid", "getsid"]

@@ -1,0 +1,94 @@
+"""Brings about each cause of a missing name, and reads what symcache says of it."""
+
+import contextlib
+import signal
+import time
+
+from support import SPOT_PROBE, build, calls, program, run, trace
+
+# Only the program's own frames, so that the state of the machine's libc does not matter.
+THREE_FRAMES = SPOT_PROBE + " { @[args->pid & 255, ustack(3)] = count(); }"
+
+
+def messages(tracer):
+    return [line for line in tracer.err.splitlines() if line.startswith("symcache: ")]
+
+
+def explain(tmp_path, bpftrace):
+    return trace(tmp_path, bpftrace, THREE_FRAMES, options=["--explain"])
+
+
+@contextlib.contextmanager
+def stopped(tracer):
+    tracer.process.send_signal(signal.SIGSTOP)
+    time.sleep(0.1)
+    try:
+        yield
+    finally:
+        tracer.process.send_signal(signal.SIGCONT)
+
+
+def test_nothing_is_said_when_all_is_named(tmp_path, bpftrace):
+    app = program(tmp_path / "app", "app")
+    with trace(tmp_path, bpftrace, THREE_FRAMES) as tracer:
+        run(app)
+    assert tracer.names()[0] == "app_inner" and messages(tracer) == []
+
+
+def test_stripped(tmp_path, bpftrace):
+    app = program(tmp_path / "app", "app", "-s", "-Wl,--build-id=0x1234abcd")
+    with trace(tmp_path, bpftrace, THREE_FRAMES) as tracer:
+        run(app)
+    assert all(name.startswith("[app+0x") for name in tracer.names())
+    share, cause, fix = messages(tracer)
+    assert "0 of 3" in share and "stripped" in cause and str(app) in cause and "1234abcd" in fix
+
+    with trace(tmp_path, bpftrace, THREE_FRAMES, options=["--quiet"]) as tracer:
+        run(app)
+    assert tracer.stacks() and messages(tracer) == []
+
+
+def test_no_jit_map_and_no_mapping(tmp_path, bpftrace):
+    jit = build(tmp_path / "node", calls("app") + r"""
+        int main(void) {
+            char *code = mmap(0, 4096, PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            memcpy(code, "\x55\x48\x89\xe5\xff\xd7\xc9\xc3", 8); /* a frame around call *%rdi */
+            ((void (*)(void (*)(void)))code)(app_outer);
+        }""")
+    wild = build(tmp_path / "wild", """
+        int main(void) { ((long *)__builtin_frame_address(0))[1] = 0x1234; SPOT(1); _exit(0); }""")
+    with explain(tmp_path, bpftrace) as tracer:
+        run(jit)
+        run(wild)
+    assert f"{jit}: 1 frames: generated code with no JIT map; fix: run node with" in tracer.err
+    assert "1 frames: address in no mapping" in tracer.err and "--unwind" in tracer.err
+
+
+def test_a_file_replaced_before_it_was_read_gives_no_wrong_name(tmp_path, bpftrace):
+    app = program(tmp_path / "app", "real", then="")
+    impostor = program(tmp_path / "impostor", "fake").read_bytes()
+    with explain(tmp_path, bpftrace) as tracer, stopped(tracer):
+        run(app)
+        time.sleep(0.05)
+        app.write_bytes(impostor)
+    assert all(name.startswith("[app+0x") for name in tracer.names())
+    assert f"{app}: 3 frames: file gone before it could be read" in tracer.err
+
+
+def test_records_lost_give_no_wrong_name(tmp_path, bpftrace):
+    flood = """
+        int fd = open(argv[0], O_RDONLY);
+        for (int i = 0; i < 100000; i++)
+            munmap(mmap(0, 4096, PROT_EXEC, MAP_PRIVATE, fd, 0), 4096);
+        execv(argv[1], argv + 1);"""
+    first = program(tmp_path / "first", "one", "-no-pie", spot=1, then=flood)
+    second = program(tmp_path / "second", "two", "-no-pie")
+    later = program(tmp_path / "later", "later", spot=2)
+    with explain(tmp_path, bpftrace) as tracer:
+        with stopped(tracer):
+            run("taskset", "-c", "0", first, second)
+        time.sleep(1)
+        run(later)
+    assert tracer.names()[0] == "one_inner|[records lost]"
+    assert tracer.names(2) == ["later_inner", "later_outer", "main"]
+    assert "frames: records lost; fix:" in tracer.err

@@ -1,0 +1,60 @@
+"""`symcache run` as a wrapper: status, signals, messages."""
+
+import os
+import shutil
+import signal
+
+import pytest
+
+from support import BUILD, SYMCACHE, build, program, run, trace
+
+
+def test_output_and_status_are_the_commands():
+    result = run(SYMCACHE, "run", "--", "sh", "-c", "cat; exit 7", input="text", check=False)
+    assert (result.stdout, result.returncode) == ("text", 7)
+    assert "could not hook sh" in result.stderr
+
+
+@pytest.mark.parametrize("flags", [[], ["-static"]])
+def test_death_by_a_signal_passes_through(tmp_path, flags):
+    app = build(tmp_path / "app", "int main(void) { raise(SIGTERM); }", *flags)
+    assert run(SYMCACHE, "run", "--", app, check=False).returncode == -signal.SIGTERM
+
+
+@pytest.mark.parametrize("words, status, message", [
+    ([], 2, "no command"),
+    (["--bogus", "true"], 2, "--bogus"),
+    (["--pid"], 2, "--pid needs a value"),
+    (["--pid", "12x", "--", "true"], 2, "12x"),
+    (["--pid", "1", "--cgroup", "/", "--", "true"], 2, "not both"),
+    (["--pid", "99999999", "--", "true"], 1, "no process 99999999"),
+    (["--cgroup", "/etc", "--", "true"], 1, "/etc is not a cgroup"),
+    (["--", "no-such-tracer"], 127, "no-such-tracer"),
+    (["--", "/etc/passwd"], 126, "Permission denied"),
+])
+def test_bad_usage(words, status, message):
+    result = run(SYMCACHE, "run", *words, check=False)
+    assert result.returncode == status and message in result.stderr
+
+
+def test_a_wrapper_that_drops_the_plugin_is_noticed(bpftrace):
+    assert "could not hook env" in run(SYMCACHE, "run", "env", "-i", bpftrace, "-V").stderr
+    assert run(SYMCACHE, "run", "env", bpftrace, "-V").stderr == ""
+
+
+def test_the_users_own_preload_is_kept(tmp_path, bpftrace):
+    own = build(tmp_path / "own.so", "int x;", "-shared", "-fPIC")
+    out = run(SYMCACHE, "run", "--", bpftrace, "-e", "interval:s:60 { exit(); }", "-c",
+              "/usr/bin/printenv LD_PRELOAD", env={**os.environ, "LD_PRELOAD": str(own)}).stdout
+    assert str(own) in out.splitlines()
+
+
+def test_installed_under_a_path_with_a_space(tmp_path, bpftrace, monkeypatch):
+    home = tmp_path / "my tools"
+    shutil.copytree(BUILD / "lib", home / "lib", ignore=shutil.ignore_patterns("*.a"))
+    shutil.copytree(BUILD / "bin", home / "bin")
+    monkeypatch.setattr("support.SYMCACHE", home / "bin/symcache")
+    app = program(tmp_path / "app", "app")
+    with trace(tmp_path, bpftrace) as tracer:
+        run(app)
+    assert tracer.names()[0] == "app_inner"

@@ -1,0 +1,167 @@
+/* The public API, on this process and its children. */
+#include <errno.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "session_state.h"
+#include "unit.h"
+
+static __attribute__((noinline)) int landmark(int value)
+{
+    return value + getpid();
+}
+
+#define LANDMARK ((uint64_t)(uintptr_t)landmark)
+
+static struct symcache *open_session(void)
+{
+    struct symcache *session = NULL;
+    struct symcache_options options = {.size = sizeof(options), .cache_dir = scratch_path("cache")};
+    assert_int_equal(symcache_open(&options, &session), 0);
+    return session;
+}
+
+static bool names_landmark(struct symcache *session, int pid)
+{
+    struct symcache_frame frame = {.size = sizeof(frame)};
+    return !symcache_resolve(session, pid, LANDMARK + 1, SYMCACHE_STACK_FRAME, &frame) &&
+           !strcmp(frame.name, "landmark") && frame.offset == 1 && frame.outcome == SYMCACHE_NAMED;
+}
+
+static int exit_status_of(pid_t child)
+{
+    int status = -1;
+    waitpid(child, &status, 0);
+    return status;
+}
+
+TEST(a_snapshot_outlives_its_process)
+{
+    int ends[2];
+    char byte;
+    assert_int_equal(pipe(ends), 0);
+    pid_t child = fork();
+    if (!child)
+        _exit(read(ends[0], &byte, 1) != 1);
+    struct symcache *session = open_session();
+    assert_int_equal(symcache_snapshot(session, child), 0);
+    assert_int_equal(write(ends[1], "", 1), 1);
+    assert_int_equal(exit_status_of(child), 0);
+    assert_true(names_landmark(session, child));
+    assert_int_equal(symcache_snapshot(session, 0x3fffffff), -ESRCH);
+    symcache_close(session);
+}
+
+static uint64_t read_calls_so_far(void)
+{
+    char text[256] = "";
+    FILE *counts = fopen("/proc/thread-self/io", "r");
+    if (counts && fread(text, 1, sizeof(text) - 1, counts) == 0)
+        text[0] = '\0';
+    if (counts)
+        fclose(counts);
+    const char *field = strstr(text, "syscr:");
+    return field ? strtoull(field + 6, NULL, 10) : 0;
+}
+
+TEST(a_million_misses_cause_no_storm_of_refreshes)
+{
+    struct symcache *session = open_session();
+    int pid = getpid();
+    assert_true(names_landmark(session, pid));
+    uint64_t before = read_calls_so_far();
+    for (uint64_t miss = 0; before && miss < 1000000; miss++) {
+        struct symcache_frame frame = {.size = sizeof(frame)};
+        assert_int_equal(symcache_resolve(session, pid, miss % 4096, 0, &frame), -ENOENT);
+    }
+    uint64_t reads = read_calls_so_far() - before;
+    symcache_close(session);
+    if (!before)
+        skip(); /* this kernel does not count a thread's system calls */
+    assert_in_range(reads, 1, 10000);
+}
+
+static void *resolve_often(void *session)
+{
+    int failures = 0;
+    for (int i = 0; i < 200; i++) {
+        struct symcache_frame frame = {.size = sizeof(frame)};
+        symcache_note_stack(session, &(uint64_t){LANDMARK + 1}, 1);
+        failures += symcache_start(session) || !names_landmark(session, getpid()) ||
+                    symcache_resolve(session, getpid(), (uintptr_t)getsid, 0, &frame) ||
+                    symcache_resolve_file(session, "/proc/self/exe", (uint64_t)i, 0, &frame);
+    }
+    return (void *)(uintptr_t)failures;
+}
+
+static void count_message(const char *message, void *count)
+{
+    *(int *)count += strstr(message, "working from snapshots") != NULL;
+}
+
+TEST(threads_share_a_session_while_it_records)
+{
+    int fallbacks = 0;
+    symcache_set_log(count_message, &fallbacks);
+    struct symcache *session = open_session();
+    pthread_t threads[4];
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, resolve_often, session), 0);
+    for (int i = 0; i < 20; i++)
+        assert_int_equal(system("exec true"), 0);
+    for (size_t i = 0; i < COUNT_OF(threads); i++) {
+        void *failures;
+        pthread_join(threads[i], &failures);
+        assert_null(failures);
+    }
+    int expected_fallbacks = session->tracker.sideband ? 0 : 1;
+    symcache_close(session);
+    symcache_set_log(NULL, NULL);
+    assert_int_equal(fallbacks, expected_fallbacks);
+}
+
+TEST(a_child_that_was_never_seen_alive_is_named)
+{
+    struct symcache *session = open_session();
+    assert_int_equal(symcache_start(session), 0);
+    if (!session->tracker.sideband) {
+        symcache_close(session);
+        skip(); /* no access to perf events */
+    }
+    pid_t child = fork();
+    if (!child) /* it has no rings, so the session must refuse it and not crash */
+        _exit(symcache_snapshot(session, 1) != -EINVAL);
+    assert_int_equal(exit_status_of(child), 0);
+    assert_true(names_landmark(session, child));
+    symcache_close(session);
+}
+
+TEST(options_of_other_versions_are_read_by_their_size)
+{
+    struct {
+        struct symcache_options known;
+        uint64_t added_later;
+    } newer = {.known.size = sizeof(newer)};
+    struct symcache *session = NULL;
+    assert_int_equal(symcache_open(&newer.known, &session), 0);
+    struct symcache_frame unsized = {0};
+    assert_int_equal(symcache_resolve(session, 1, 0, 0, &unsized), -EINVAL);
+    symcache_close(session);
+    newer.added_later = 1;
+    assert_int_equal(symcache_open(&newer.known, &session), -ENOTSUP);
+    assert_int_equal(symcache_open(&(struct symcache_options){0}, &session), -EINVAL);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_snapshot_outlives_its_process),
+        cmocka_unit_test(a_million_misses_cause_no_storm_of_refreshes),
+        cmocka_unit_test(threads_share_a_session_while_it_records),
+        cmocka_unit_test(a_child_that_was_never_seen_alive_is_named),
+        cmocka_unit_test(options_of_other_versions_are_read_by_their_size),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
