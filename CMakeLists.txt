@@ -31,7 +31,7 @@ find_package(Threads REQUIRED)
 add_subdirectory(libsymcache)
 add_subdirectory(bpftrace-integration/plugin)
 
-include(cmake/install.cmake OPTIONAL)
+include(cmake/install.cmake)
 
 if(SYMCACHE_TESTS)
   enable_testing()

@@ -27,10 +27,10 @@ target_include_directories(symcache_commands PRIVATE ${PROJECT_SOURCE_DIR}/bpftr
 
 include(${PROJECT_SOURCE_DIR}/cmake/bpf.cmake)
 add_bpf_skeleton(symcache_objects process/pidns.bpf.c)
-include(unwind/unwind.cmake OPTIONAL)
-include(report/report.cmake OPTIONAL)
+include(unwind/unwind.cmake)
+include(report/report.cmake)
 
-add_executable(symcache_command cli/main.c $<TARGET_OBJECTS:symcache_commands>)
+add_executable(symcache_command cli/main.c)
 target_link_libraries(symcache_command symcache_commands)
 set_target_properties(symcache_command PROPERTIES OUTPUT_NAME symcache)
 

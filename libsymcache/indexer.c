@@ -87,9 +87,10 @@ static enum file_state load(struct indexer *indexer, struct mapped_file *file,
     if (!has_same_content(job->located.fd, &file->identity))
         return FILE_GONE;
     job->path[path_length_without_deleted(job->path)] = '\0';
-    struct object_source source = {job->located.fd, job->located.root_fd, job->path};
-    struct module *module;
-    int error = store_load(indexer->store, &source, indexer->parts, &module);
+    AUTO_CLOSE int fd = file_open_reached(job->located.fd);
+    struct object_source source = {fd, job->located.root_fd, job->path};
+    struct module *module = NULL;
+    int error = fd < 0 ? fd : store_load(indexer->store, &source, indexer->parts, &module);
     if (error == -EFBIG)
         log_once("%s is past the limits on size, and gets no names", file->path);
     if (error)

@@ -65,7 +65,7 @@ struct choice {
     uint64_t offset;
 };
 
-/* The distinct ways to write the names, earliest first. */
+/* The distinct ways to write the names. */
 static size_t find_choices(const struct names *names, unsigned flags, struct pool *pool,
                            struct choice *choices)
 {
@@ -116,13 +116,19 @@ static void describe(const struct name *name, struct symcache_frame *frame)
     frame->cookie[1] = (const void *)(uintptr_t)name->instruction;
 }
 
-static bool share_file(const struct names *names)
+static void keep_what_is_common(const struct names *names, struct symcache_frame *frame)
 {
-    for (size_t i = 1; i < names->count; i++) {
-        if (names->items[i].file != names->items[0].file)
-            return false;
+    const struct name *first = &names->items[0];
+    if (names->is_doubtful || names->has_more)
+        frame->cookie[0] = frame->module = frame->build_id = NULL;
+    for (const struct name *other = first + 1; other < first + names->count; other++) {
+        if (other->module != first->module)
+            frame->build_id = NULL;
+        if (other->module != first->module || other->instruction != first->instruction)
+            frame->cookie[0] = NULL;
+        if (!other->file != !first->file || (other->file && other->file->path != first->file->path))
+            frame->module = NULL;
     }
-    return !names->is_doubtful && !names->has_more;
 }
 
 int label_candidates(const struct names *names, unsigned flags, struct pool *pool,
@@ -150,12 +156,10 @@ int label_candidates(const struct names *names, unsigned flags, struct pool *poo
     frame->raw_name = flags & SYMCACHE_NO_DEMANGLE
                           ? label.text
                           : join_choices(names, flags | SYMCACHE_NO_DEMANGLE, pool, &unused).text;
-    if (is_ambiguous) {
+    if (is_ambiguous)
         frame->outcome = names->is_doubtful ? SYMCACHE_RECORDS_LOST : SYMCACHE_AMBIGUOUS;
-        frame->cookie[0] = NULL;
-        if (!share_file(names))
-            frame->module = frame->build_id = NULL;
-    }
+    if (!is_certain)
+        keep_what_is_common(names, frame);
     return frame->name && frame->raw_name ? 0 : -ENOMEM;
 }
 

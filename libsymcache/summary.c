@@ -21,7 +21,7 @@ struct losses {
 };
 
 static const char *const causes[OUTCOME_COUNT] = {
-    [SYMCACHE_AMBIGUOUS] = "several programs or libraries used the address",
+    [SYMCACHE_AMBIGUOUS] = "the address has several meanings",
     [SYMCACHE_STRIPPED] = "stripped",
     [SYMCACHE_NO_JIT_MAP] = "generated code with no JIT map",
     [SYMCACHE_FILE_GONE] = "file gone before it could be read",

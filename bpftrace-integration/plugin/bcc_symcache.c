@@ -1,4 +1,5 @@
 /* libbcc's symbol cache for processes, answered by libsymcache. Kernel symbols stay libbcc's. */
+#include <stdatomic.h>
 #include <string.h>
 
 #include "plugin.h"
@@ -16,7 +17,7 @@ struct bcc_symbol {
         static __typeof__(function) *_Atomic stock;                                                \
         if (!stock)                                                                                \
             stock = plugin_find_in_libbcc(#function);                                              \
-        stock;                                                                                     \
+        atomic_load(&stock);                                                                       \
     })
 
 /* bpftrace makes a handle for each frame. Ours hold only the pid, and are odd as no pointer is. */

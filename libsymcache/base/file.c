@@ -2,64 +2,126 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/openat2.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 
 #include "base/cleanup.h"
 #include "base/clock.h"
+#include "base/remote.h"
 
-/* O_PATH reaches a file without opening it, which a device or a FIFO would act upon. */
-static int reach(int root_fd, const char *path)
+/* Asks no server, so on FUSE and NFS it may be a little out of date. */
+static int look_at(int fd, struct statx *status)
 {
-    struct open_how how = {.flags = O_PATH | O_CLOEXEC,
-                           .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
-    int fd = root_fd == OWN_ROOT ? open(path, O_PATH | O_CLOEXEC)
-                                 : (int)syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
+    int flags = AT_EMPTY_PATH | AT_STATX_DONT_SYNC;
+    return statx(fd, "", flags, STATX_BASIC_STATS, status) ? -errno : 0;
+}
+
+static uint64_t device_of(const struct statx *status)
+{
+    return makedev(status->stx_dev_major, status->stx_dev_minor);
+}
+
+static bool is_local(int fd)
+{
+    struct statx status;
+    return !look_at(fd, &status) && !device_is_remote(device_of(&status));
+}
+
+static int open_how(int directory_fd, const char *path, struct open_how how, uint64_t more)
+{
+    how.resolve |= more;
+    int fd = (int)syscall(SYS_openat2, directory_fd, path, &how, sizeof(how));
     return fd < 0 ? -errno : fd;
 }
 
-static uint64_t nanoseconds(struct timespec time)
+bool path_is_descriptor_link(const char *path)
 {
-    return (uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_nsec;
+    return !strncmp(path, "/proc/", 6) || !strncmp(path, "/dev/fd/", 8) ||
+           !strncmp(path, "/dev/stdin", 10);
+}
+
+int file_reach(int root_fd, const char *path)
+{
+    bool is_own = root_fd == OWN_ROOT;
+    int from = is_own ? AT_FDCWD : root_fd;
+    struct open_how how = {.flags = O_PATH | O_CLOEXEC,
+                           .resolve = is_own ? 0 : RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
+    if (!is_own || !path_is_descriptor_link(path)) {
+        /* A path that the kernel has cached, or that stays on a local root, asks no server. */
+        int fd = open_how(from, path, how, RESOLVE_CACHED);
+        if ((fd == -EAGAIN || fd == -EINVAL) && is_local(from))
+            fd = open_how(from, path, how, RESOLVE_NO_XDEV);
+        bool needs_more = fd == -EAGAIN || fd == -EINVAL || fd == -EXDEV;
+        if (needs_more && any_device_is_remote())
+            return remote_lookup(from, path, &how);
+        if (!is_own || (!needs_more && fd != -ENOSYS))
+            return needs_more ? open_how(from, path, how, 0) : fd;
+    }
+    int fd = open(path, O_PATH | O_CLOEXEC);
+    return fd < 0 ? -errno : fd;
+}
+
+static uint64_t nanoseconds(struct statx_timestamp time)
+{
+    return (uint64_t)time.tv_sec * SECOND + time.tv_nsec;
 }
 
 int file_identify(int fd, struct file_identity *identity)
 {
-    struct stat status;
-    if (fstat(fd, &status))
-        return -errno;
-    if (!S_ISREG(status.st_mode))
-        return S_ISDIR(status.st_mode) ? -EISDIR : -ENXIO;
-    *identity = (struct file_identity){.device = status.st_dev,
-                                       .inode = status.st_ino,
-                                       .size = (uint64_t)status.st_size,
-                                       .modified_ns = nanoseconds(status.st_mtim),
-                                       .changed_ns = nanoseconds(status.st_ctim)};
+    struct statx status;
+    int error = look_at(fd, &status);
+    if (error)
+        return error;
+    if (!S_ISREG(status.stx_mode))
+        return S_ISDIR(status.stx_mode) ? -EISDIR : -ENXIO;
+    *identity = (struct file_identity){.device = device_of(&status),
+                                       .inode = status.stx_ino,
+                                       .size = status.stx_size,
+                                       .modified_ns = nanoseconds(status.stx_mtime),
+                                       .changed_ns = nanoseconds(status.stx_ctime)};
     return 0;
+}
+
+uint64_t file_number(int fd)
+{
+    struct statx status;
+    return look_at(fd, &status) ? 0 : status.stx_ino ^ device_of(&status) << 40;
 }
 
 int file_identify_path(int root_fd, const char *path, struct file_identity *identity)
 {
-    AUTO_CLOSE int handle = reach(root_fd, path);
+    AUTO_CLOSE int handle = file_reach(root_fd, path);
     return handle < 0 ? handle : file_identify(handle, identity);
+}
+
+/* O_NONBLOCK, or another user's lease on the file would hold us up. */
+#define READ_FLAGS (O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
+
+int file_open_reached(int handle)
+{
+    struct file_identity identity = {0};
+    int error = file_identify(handle, &identity);
+    if (error)
+        return error;
+    if (device_is_remote(identity.device))
+        return remote_copy(handle, identity.device, identity.size);
+    char link[48];
+    snprintf(link, sizeof(link), "/proc/thread-self/fd/%d", handle);
+    int fd = open(link, READ_FLAGS);
+    return fd < 0 ? -errno : fd;
 }
 
 int file_open(int root_fd, const char *path)
 {
-    AUTO_CLOSE int handle = reach(root_fd, path);
-    struct file_identity identity;
-    int error = handle < 0 ? handle : file_identify(handle, &identity);
-    if (error)
-        return error;
-    char link[48];
-    snprintf(link, sizeof(link), "/proc/thread-self/fd/%d", handle);
-    /* O_NONBLOCK, or another user's lease on the file would hold us up. */
-    int flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
-    int fd = open(link, flags);
-    if (fd < 0 && errno == ENOENT && root_fd == OWN_ROOT) /* /proc is not mounted */
-        fd = open(path, flags);
-    return fd < 0 ? -errno : fd;
+    AUTO_CLOSE int handle = file_reach(root_fd, path);
+    if (handle < 0)
+        return handle;
+    int fd = file_open_reached(handle);
+    if (fd == -ENOENT && root_fd == OWN_ROOT && (fd = open(path, READ_FLAGS)) < 0)
+        return -errno; /* the second try is for where /proc is not mounted */
+    return fd;
 }
 
 int file_read_at(int fd, void *data, size_t size, uint64_t offset)

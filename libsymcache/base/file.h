@@ -1,6 +1,7 @@
 /*
  * Files that other users control. Every such file is opened through here, since its path
- * may by now be a FIFO, a device, or a link out of its owner's root. Read them, never map
+ * may by now be a FIFO, a device, a link out of its owner's root, or on a file system that
+ * stalls. Read them, never map
  * them: a mapping of a file that is then truncated raises SIGBUS in the tracer.
  */
 #pragma once
@@ -28,7 +29,20 @@ struct file_identity {
  */
 int file_open(int root_fd, const char *path);
 
+/*
+ * The two steps of that. The first gives an O_PATH descriptor, which no device or FIFO acts upon.
+ * For a file on FUSE or NFS, the second gives a copy.
+ */
+int file_reach(int root_fd, const char *path);
+int file_open_reached(int handle);
+
+/* Paths such as /proc/PID/exe are followed with no care, so no other user may choose one. */
+bool path_is_descriptor_link(const char *path);
+
 int file_identify(int fd, struct file_identity *identity);
+
+/* A number that tells this file or directory from others, or 0. */
+uint64_t file_number(int fd);
 
 /* The identity of the regular file that file_open() would open. */
 int file_identify_path(int root_fd, const char *path, struct file_identity *identity);

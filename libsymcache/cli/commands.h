@@ -5,13 +5,13 @@ enum {
     EXIT_USAGE = 2
 };
 
-__attribute__((weak)) int run_command(int argc, char **argv);
-__attribute__((weak)) int resolve_command(int argc, char **argv);
-__attribute__((weak)) int record_command(int argc, char **argv);
-__attribute__((weak)) int annotate_command(int argc, char **argv);
-__attribute__((weak)) int report_command(int argc, char **argv);
-__attribute__((weak)) int cache_command(int argc, char **argv);
-__attribute__((weak)) int doctor_command(int argc, char **argv);
+int run_command(int argc, char **argv);
+int resolve_command(int argc, char **argv);
+int record_command(int argc, char **argv);
+int annotate_command(int argc, char **argv);
+int report_command(int argc, char **argv);
+int cache_command(int argc, char **argv);
+int doctor_command(int argc, char **argv);
 
 /* Prints the complaint and the usage text on standard error, and returns EXIT_USAGE. */
 __attribute__((format(printf, 2, 3))) int usage_error(const char *usage, const char *format, ...);

@@ -41,7 +41,7 @@ int main(int argc, char **argv)
         return finish_output(EXIT_SUCCESS);
     }
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        if (commands[i].run && !strcmp(word, commands[i].name))
+        if (!strcmp(word, commands[i].name))
             return commands[i].run(argc - 1, argv + 1);
     }
     if (argc > 1)

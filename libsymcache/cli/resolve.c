@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/resolve_output.h"
+#include "recording/recording.h"
 #include "session.h"
 
 static const char usage[] =
@@ -132,8 +133,18 @@ static const char *file_complaint(int error)
     }
 }
 
+static int open_recording(struct request *request)
+{
+    int error = recording_load(request->recording, &request->options, &request->session);
+    if (!error && request->pid && (error = symcache_snapshot(request->session, request->pid)))
+        log_message("%s holds no process %d", request->recording, request->pid);
+    return error;
+}
+
 static int open_subject(struct request *request)
 {
+    if (request->recording)
+        return open_recording(request);
     int error = symcache_open(&request->options, &request->session);
     if (error) {
         log_message("cannot start: %s", strerror(-error));

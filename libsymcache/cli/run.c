@@ -25,21 +25,6 @@ static const char usage[] =
     "  --explain          list each file with unnamed frames, and why (SYMCACHE_EXPLAIN=1)\n"
     "  --quiet            print no summary at the end                 (SYMCACHE_QUIET=1)\n";
 
-static bool find_plugin(char path[PATH_MAX])
-{
-    static const char *const directories[] = {"../lib", INSTALLED_LIBRARY_DIRECTORY};
-    AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
-    for (size_t i = 0; self && i < COUNT_OF(directories); i++) {
-        char guess[PATH_MAX];
-        snprintf(guess, sizeof(guess), "%.*s/%s/symcache/" PLUGIN_FILE,
-                 (int)(strrchr(self, '/') - self), self, directories[i]);
-        if (realpath(guess, path))
-            return true;
-    }
-    log_message("cannot find lib/symcache/" PLUGIN_FILE " beside %s", self ? self : "symcache");
-    return false;
-}
-
 static bool append_to_list(const char *variable, const char *entry)
 {
     const char *list = getenv(variable);
@@ -51,8 +36,10 @@ static bool append_to_list(const char *variable, const char *entry)
 static bool preload_plugin(void)
 {
     char path[PATH_MAX];
-    if (!find_plugin(path))
+    if (!tracer_find_plugin(path)) {
+        log_message("cannot find ../lib/symcache/" PLUGIN_FILE " from the symcache program");
         return false;
+    }
     if (strchr(path, ':')) {
         log_message("cannot preload %s: the loader takes no ':' in a path", path);
         return false;

@@ -3,9 +3,11 @@
 #include <gelf.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "base/cleanup.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "run_protocol.h"
 
 enum {
     SHEBANG_DEPTH = 4,
@@ -139,4 +141,18 @@ const char *tracer_obstacle(enum tracer_kind kind)
     if (kind == TRACER_STATIC)
         return "it is statically linked";
     return kind == TRACER_OWN_NAMES ? "it does not name stacks through a shared libbcc" : NULL;
+}
+
+bool tracer_find_plugin(char path[PATH_MAX])
+{
+    static const char *const directories[] = {"../lib", INSTALLED_LIBRARY_DIRECTORY};
+    AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
+    for (size_t i = 0; self && i < COUNT_OF(directories); i++) {
+        char guess[PATH_MAX];
+        snprintf(guess, sizeof(guess), "%.*s/%s/symcache/" PLUGIN_FILE,
+                 (int)(strrchr(self, '/') - self), self, directories[i]);
+        if (realpath(guess, path))
+            return true;
+    }
+    return false;
 }

@@ -23,3 +23,6 @@ enum tracer_kind tracer_in_command(char **command, const char **word);
 
 /* Why a tracer of that kind cannot be hooked, or NULL if it can or may be. */
 const char *tracer_obstacle(enum tracer_kind kind);
+
+/* Finds the plugin that was built or installed with this program. */
+bool tracer_find_plugin(char path[PATH_MAX]);

@@ -8,7 +8,8 @@
 #include "process/vdso.h"
 
 enum {
-    FILE_LIMIT = 1 << 20
+    FILE_LIMIT = 1 << 20,
+    VERSIONS_SEARCHED = 256,
 };
 
 /* Regions that the kernel makes have no inode. They get these, on device 0. */
@@ -123,23 +124,30 @@ static bool may_be_same_inode(const struct mapped_file *file, const struct regio
 /* One look at a file answers for all the records that were written before it. */
 static bool is_known_unchanged(const struct mapped_file *file, const struct region *region)
 {
-    return file && region->mapped_ns && may_be_same_inode(file, region) &&
+    return region->mapped_ns && may_be_same_inode(file, region) &&
            file->identity.changed_ns <= region->mapped_ns &&
-           region->mapped_ns <= file->unchanged_at_ns;
+           region->mapped_ns <= file->unchanged_at_ns &&
+           (!file->root || !strcmp(file->path, region->path));
 }
 
-static bool is_version(const struct mapped_file *file, const struct region *region,
-                       const struct file_identity *identity)
+/* A container's debug files may lie, so what they gave serves that container alone. */
+static struct mapped_file *find_version(struct mapped_file *file, const struct region *region,
+                                        const struct file_identity *identity, uint64_t root)
 {
-    return file && file->state != FILE_GONE && may_be_same_inode(file, region) &&
-           !memcmp(&file->identity, identity, sizeof(*identity));
+    for (int tries = 0; file && tries < VERSIONS_SEARCHED; tries++, file = file->older) {
+        if (file->state != FILE_GONE && may_be_same_inode(file, region) &&
+            (!file->root || file->root == root) &&
+            !memcmp(&file->identity, identity, sizeof(*identity)))
+            return file;
+    }
+    return NULL;
 }
 
 /* A file that cannot be opened needs one entry, however often it is mapped. */
 static struct mapped_file *missed_file(struct files *files, const struct region *region)
 {
     struct mapped_file *file = files_find(files, region->device, region->inode);
-    for (int tries = 0; file && tries < 4; tries++, file = file->older) {
+    for (int tries = 0; file && tries < VERSIONS_SEARCHED; tries++, file = file->older) {
         if (!file->identity.inode && file->generation == region->generation)
             return file;
     }
@@ -148,10 +156,26 @@ static struct mapped_file *missed_file(struct files *files, const struct region 
     return file;
 }
 
-static struct mapped_file *newest_opened(const struct files *files, const struct region *region)
+static struct mapped_file *find_or_open(struct files *files, struct mapped_file *newest,
+                                        const struct region *region, const int *relatives,
+                                        size_t relative_count)
 {
-    struct mapped_file *file = files_find(files, region->device, region->inode);
-    return file && !file->identity.inode ? file->older : file;
+    CLEANUP(located_close) struct located located = {.fd = -1, .root_fd = OWN_ROOT};
+    struct mapped_file *file;
+    if (newest && locate_in_own_root(region, &located.identity) &&
+        (file = find_version(newest, region, &located.identity, 0)))
+        return file;
+    if (locate_file(region, relatives, relative_count, &located))
+        return NULL;
+    uint64_t root = located.root_fd == OWN_ROOT ? 0 : file_number(located.root_fd);
+    if ((file = find_version(newest, region, &located.identity, root)) ||
+        !(file = add_version(files, region)))
+        return file;
+    file->identity = located.identity;
+    file->root = root;
+    file->state = FILE_WAITING;
+    files->opened(file, region, &located, files->context);
+    return file;
 }
 
 struct mapped_file *files_of_region(struct files *files, const struct region *region,
@@ -159,23 +183,14 @@ struct mapped_file *files_of_region(struct files *files, const struct region *re
 {
     if (!region->inode)
         return kernel_file(files, *region);
-    struct mapped_file *file = newest_opened(files, region);
-    if (is_known_unchanged(file, region))
-        return file;
-
-    uint64_t now = clock_ns(CLOCK_REALTIME);
-    CLEANUP(located_close) struct located located = {.fd = -1, .root_fd = OWN_ROOT};
-    bool is_known = file && locate_in_own_root(region, &located.identity) &&
-                    is_version(file, region, &located.identity);
-    if (!is_known && locate_file(region, relatives, relative_count, &located))
-        return missed_file(files, region);
-    if (!is_known && !is_version(file, region, &located.identity)) {
-        if (!(file = add_version(files, region)))
-            return NULL;
-        file->identity = located.identity;
-        file->state = FILE_WAITING;
-        files->opened(file, region, &located, files->context);
+    struct mapped_file *newest = files_find(files, region->device, region->inode), *file = newest;
+    for (int tries = 0; file && tries < 2; tries++, file = file->older) {
+        if (is_known_unchanged(file, region))
+            return file;
     }
+    uint64_t now = clock_ns(CLOCK_REALTIME);
+    if (!(file = find_or_open(files, newest, region, relatives, relative_count)))
+        return missed_file(files, region);
     file->unchanged_at_ns = now;
     return file;
 }

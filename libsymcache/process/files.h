@@ -25,6 +25,7 @@ struct mapped_file {
     uint32_t number;
     uint64_t device, inode, generation; /* as the kernel reports the mapping */
     struct file_identity identity;
+    uint64_t root;    /* in which its debug files were sought; 0 for ours */
     const char *path; /* printable, without " (deleted)" */
     _Atomic(enum file_state) state;
     _Atomic(struct module *) module; /* set before the state is FILE_READY */

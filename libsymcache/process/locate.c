@@ -9,6 +9,7 @@
 
 #include "base/cleanup.h"
 #include "base/clock.h"
+#include "base/remote.h"
 #include "process/procfs.h"
 
 size_t path_length_without_deleted(const char *path)
@@ -53,24 +54,26 @@ static bool is_what_was_mapped(const struct region *region, const struct file_id
 }
 
 /* ext4 gives a new file the inode number of the one just deleted, but not its generation. */
-static bool has_generation(int fd, const struct region *region,
+static bool has_generation(int handle, const struct region *region,
                            const struct file_identity *identity)
 {
+    if (!region->generation || major(identity->device) == 0)
+        return true;
+    AUTO_CLOSE int fd = file_open_reached(handle);
     long generation = 0;
-    return !region->generation || major(identity->device) == 0 ||
-           ioctl(fd, FS_IOC_GETVERSION, &generation) ||
+    return fd < 0 || ioctl(fd, FS_IOC_GETVERSION, &generation) ||
            (uint32_t)generation == (uint32_t)region->generation;
 }
 
 static bool try_open(const struct region *region, int root_fd, const char *path, enum route route,
                      struct located *located)
 {
-    AUTO_CLOSE int fd = file_open(root_fd, path);
-    if (fd < 0 || file_identify(fd, &located->identity) ||
+    AUTO_CLOSE int handle = file_reach(root_fd, path);
+    if (handle < 0 || file_identify(handle, &located->identity) ||
         !is_what_was_mapped(region, &located->identity, route) ||
-        !has_generation(fd, region, &located->identity))
+        !has_generation(handle, region, &located->identity))
         return false;
-    located->fd = take_fd(&fd);
+    located->fd = take_fd(&handle);
     return true;
 }
 
@@ -105,9 +108,14 @@ static void try_other_range(const struct region *range, void *context)
         try_range(search->region, range, search->located);
 }
 
+static bool may_be_in_own_root(const struct region *region)
+{
+    return !path_is_descriptor_link(region->path) && !device_is_remote(region->device);
+}
+
 bool locate_in_own_root(const struct region *region, struct file_identity *identity)
 {
-    return !file_identify_path(OWN_ROOT, region->path, identity) &&
+    return may_be_in_own_root(region) && !file_identify_path(OWN_ROOT, region->path, identity) &&
            is_what_was_mapped(region, identity, BY_PATH_ELSEWHERE);
 }
 
@@ -115,7 +123,8 @@ int locate_file(const struct region *region, const int *relatives, size_t relati
                 struct located *located)
 {
     *located = (struct located){.fd = -1, .root_fd = OWN_ROOT};
-    if (try_open(region, OWN_ROOT, region->path, BY_PATH_ELSEWHERE, located))
+    if (may_be_in_own_root(region) &&
+        try_open(region, OWN_ROOT, region->path, BY_PATH_ELSEWHERE, located))
         return 0;
 
     AUTO_CLOSE int root = procfs_open_root(region->tid);

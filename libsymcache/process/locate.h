@@ -7,7 +7,7 @@
 #include "process/region.h"
 
 struct located {
-    int fd;
+    int fd;      /* for file_open_reached() */
     int root_fd; /* the root in which the region's path counts, or OWN_ROOT */
     struct file_identity identity;
 };

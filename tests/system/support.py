@@ -1,5 +1,6 @@
 """Builds small programs with known stacks, and runs real tracers on them."""
 
+import contextlib
 import os
 import re
 import signal
@@ -22,6 +23,8 @@ SPOT_BASE = 0x40000000 + (os.getpid() << 8)
 SPOT_PROBE = f"tracepoint:syscalls:sys_enter_getsid /args->pid >> 8 == {SPOT_BASE >> 8}/"
 READY_PROBE = 'interval:ms:20 /@ready == 0/ { @ready = 1; printf("attached\\n"); }'
 COUNT_STACKS = SPOT_PROBE + " { @[args->pid & 255, ustack] = count(); }"
+
+EPOLL_WAIT_CALLS = ("232", "281")
 
 WITH_FRAME_POINTERS = ("-O0", "-fno-omit-frame-pointer")
 WITHOUT_FRAME_POINTERS = ("-O2", "-fomit-frame-pointer", "-fno-optimize-sibling-calls")
@@ -71,6 +74,16 @@ def wait_until(condition, what, timeout=60):
         time.sleep(0.01)
 
 
+def waits_in_epoll(pid):
+    """Whether the process does, or one below it."""
+    try:
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        call = Path(f"/proc/{pid}/syscall").read_text().split()[0]
+    except OSError:
+        return False
+    return call in EPOLL_WAIT_CALLS or any(map(waits_in_epoll, children))
+
+
 class Paused:
     """A program that has run up to its pause_here(), and goes on at finish()."""
 
@@ -117,9 +130,16 @@ class Tracer:
         return self
 
     def __exit__(self, *_):
-        self.process.send_signal(signal.SIGINT)
         try:
-            self.status = self.process.wait(timeout=120)
+            self.process.send_signal(signal.SIGINT)
+            for _ in range(60):
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self.process.wait(timeout=2)
+                    break
+                # bpftrace 0.17 misses a Ctrl-C that does not find it in epoll_wait.
+                if waits_in_epoll(self.process.pid):
+                    self.process.send_signal(signal.SIGINT)
+            self.status = self.process.wait(timeout=0)
         finally:
             self.process.kill()
 

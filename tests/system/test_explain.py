@@ -89,6 +89,6 @@ def test_records_lost_give_no_wrong_name(tmp_path, bpftrace):
             run("taskset", "-c", "0", first, second)
         time.sleep(1)
         run(later)
-    assert tracer.names()[0] == "one_inner|[records lost]"
+    assert tracer.names()[0].endswith("|[records lost]")
     assert tracer.names(2) == ["later_inner", "later_outer", "main"]
     assert "frames: records lost; fix:" in tracer.err

@@ -198,14 +198,14 @@ def return_address_at_the_start_of_the_next_function(folder, spot):
 def code_moved_to_anonymous_pages(folder, spot):
     source = """
         extern char __start_hot[], __stop_hot[];
-        __attribute__((section("hot"), aligned(4096))) KEEP void hot(void) { SPOT(%d); }
+        __attribute__((section("hot"), aligned(4096))) KEEP void moved(void) { SPOT(%d); }
         int main(int argc, char **argv) {
             char *copy = mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
             memcpy(copy, __start_hot, 4096);
             mremap(copy, 4096, 4096, MREMAP_FIXED | MREMAP_MAYMOVE, __start_hot);
             mprotect(__start_hot, 4096, PROT_READ | PROT_EXEC);
             if (argc > 1) pause_here();
-            hot();
+            moved();
             nap();
         }"""
     early = Paused(build(folder / "early", source % spot), "pause")
@@ -213,7 +213,15 @@ def code_moved_to_anonymous_pages(folder, spot):
     yield
     early.finish()
     run(late)
-    yield {spot: ["hot", "main"], spot + 1: ["hot", "main"]}
+    yield {spot: ["moved", "main"], spot + 1: ["moved", "main"]}
+
+
+# bpftrace 0.27 reads all stacks before it prints any, so these keep their candidates.
+TWINS = ["exec_at_the_same_addresses_is_told_apart_by_the_stack"]
+
+
+def candidate(frame, name):
+    return name if name in frame.split("|") else frame
 
 
 def test_every_case(tmp_path, each_bpftrace):
@@ -231,6 +239,8 @@ def test_every_case(tmp_path, each_bpftrace):
             # bpftrace 0.17 prints an empty stack where two collide in the kernel's table.
             seen = {tuple(without_offsets(frames)[:len(names)])
                     for frames, _ in tracer.stacks(spot) if frames}
+            if name in TWINS and "sid" in each_bpftrace:
+                seen = {tuple(map(candidate, frames, names)) for frames in seen}
             if seen != {tuple(names)}:
                 wrong[name, spot] = seen
     assert not wrong, tracer.err
