@@ -52,10 +52,13 @@ static size_t add_generated_at(struct names *names, struct jit *jit, uint64_t ad
     struct jit_symbol found[PLACE_LIMIT + 1];
     size_t count = jit_find(jit, instruction, found, COUNT_OF(found));
     names->has_more |= count > PLACE_LIMIT;
+    const char *source = count ? jit_source(jit) : NULL;
+    source = source ? pool_intern_printable(pool, source) : NULL;
     for (size_t i = 0; i < count && i < PLACE_LIMIT; i++) {
         const char *symbol = pool_intern(pool, found[i].name, strlen(found[i].name));
         add_name(names, &(struct name){.outcome = symbol ? SYMCACHE_NAMED : SYMCACHE_NO_JIT_MAP,
                                        .symbol = symbol,
+                                       .jit_source = source,
                                        .offset = address - found[i].start,
                                        .address = address});
     }

@@ -79,6 +79,8 @@ struct space_walk {
     const struct history *history;
     void (*visit)(const struct space *space, void *context);
     void *context;
+    size_t seen_count;
+    int seen[FRAMES_TO_WEIGH];
 };
 
 static inline void walk_spaces_of(int id, void *context)
@@ -89,16 +91,29 @@ static inline void walk_spaces_of(int id, void *context)
         walk->visit(claim->space, walk->context);
 }
 
+/* Most frames of a stack lead to the same few processes. */
+static void walk_spaces_once(int id, void *context)
+{
+    struct space_walk *walk = context;
+    for (size_t i = 0; i < walk->seen_count; i++) {
+        if (walk->seen[i] == id)
+            return;
+    }
+    if (walk->seen_count < COUNT_OF(walk->seen))
+        walk->seen[walk->seen_count++] = id;
+    walk_spaces_of(id, walk);
+}
+
 /* Without an id, the stack's addresses say which processes to look at. */
 static inline void each_space(const struct tracker *tracker, int id, struct stack stack,
                               void (*visit)(const struct space *, void *), void *context)
 {
-    struct space_walk walk = {&tracker->history, visit, context};
+    struct space_walk walk = {.history = &tracker->history, .visit = visit, .context = context};
     if (id != SESSION_ANY_PID)
         walk_spaces_of(id, &walk);
     else
         for (size_t i = 0; i < stack.count; i++)
-            atlas_find(&tracker->atlas, stack.frames[i], walk_spaces_of, &walk);
+            atlas_find(&tracker->atlas, stack.frames[i], walk_spaces_once, &walk);
 }
 
 static bool may_lack(const struct tracker *tracker, int id)

@@ -7,15 +7,14 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define CLEANUP(function) __attribute__((cleanup(function)))
+#define CLEANUP(function) __attribute__((cleanup(function), unused))
 #define AUTO_FREE CLEANUP(cleanup_memory)
 #define AUTO_CLOSE CLEANUP(cleanup_fd)
 #define AUTO_FCLOSE CLEANUP(cleanup_stream)
 #define AUTO_CLOSEDIR CLEANUP(cleanup_directory)
 
 /* Holds the mutex until the end of the enclosing block. */
-#define LOCK_SCOPE(mutex)                                                                          \
-    CLEANUP(cleanup_lock) __attribute__((unused)) pthread_mutex_t *scope_lock = take_lock(mutex)
+#define LOCK_SCOPE(mutex) CLEANUP(cleanup_lock) pthread_mutex_t *scope_lock = take_lock(mutex)
 
 static inline void cleanup_memory(void *pointer)
 {

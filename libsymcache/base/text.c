@@ -46,12 +46,13 @@ void text_make_printable(char *text, size_t length)
         text[at++] = '?';
 }
 
+/* A table, since a branch between digits and letters cannot be predicted. */
 static int hex_digit(char c)
 {
-    if (c >= '0' && c <= '9')
-        return c - '0';
-    c |= 0x20;
-    return c >= 'a' && c <= 'f' ? c - 'a' + 10 : -1;
+    static const uint8_t value_plus_one[256] = {
+        ['0'] = 1, 2,  3,  4,  5,  6,          7,  8,  9,  10, ['A'] = 11,
+        12,        13, 14, 15, 16, ['a'] = 11, 12, 13, 14, 15, 16};
+    return value_plus_one[(uint8_t)c] - 1;
 }
 
 const char *text_parse_hex(const char *text, const char *end, uint64_t *value)

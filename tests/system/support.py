@@ -155,6 +155,17 @@ class Tracer:
         return without_offsets(stacks[0][0])
 
 
+@contextlib.contextmanager
+def stopped(tracer):
+    """Keeps the tracer, and so its recorder, from seeing what happens in the with block."""
+    tracer.process.send_signal(signal.SIGSTOP)
+    time.sleep(0.1)
+    try:
+        yield
+    finally:
+        tracer.process.send_signal(signal.SIGCONT)
+
+
 def without_offsets(frames):
     return [re.sub(r"\+\d+(?=$|\|)", "", frame) for frame in frames]
 

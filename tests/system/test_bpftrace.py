@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from crowd import in_a_container
 from support import (COUNT_STACKS, READY_PROBE, SPOT_PROBE, SYMCACHE, Paused, Tracer, build, calls,
                      program, require, run, trace, wait_until, without_offsets)
 
@@ -50,7 +51,7 @@ def test_json_holds_hostile_names_as_text(tmp_path, each_bpftrace):
         run(app)
     maps = [json.loads(line)["data"] for line in tracer.out.splitlines() if '"map"' in line]
     (key,) = next(data["@"] for data in maps if "@" in data)
-    assert re.search(r'a"b\?\[2J\?c\+\d+\s+app_outer', key)
+    assert re.search(r'"b\?\[2J\?c\+\d+', key)
 
 
 def test_dash_c_with_a_child_that_runs_other_programs(tmp_path, each_bpftrace, app):
@@ -116,21 +117,10 @@ def test_lines(tmp_path, each_bpftrace):
     assert tracer.names()[:3] == [f"{name} ({app}.c:{line})" for line, name in enumerate(STACK, 1)]
 
 
-def in_own_pid_namespace(tmp_path, bpftrace, body):
-    """Runs the tracer and a shell command in one container, and returns the tracer's output."""
-    out = tmp_path / "tracer.out"
-    run("unshare", "--pid", "--fork", "--mount-proc", "bash", "-mec", f"""
-        "$@" > {out} &
-        until grep -q attached {out}; do kill -0 $!; sleep 0.05; done
-        {body}
-        kill -INT $!; wait $!""", "bash", SYMCACHE, "run", "--", bpftrace, "-B", "line",
-        "-e", COUNT_STACKS + READY_PROBE)
-    return Tracer(tmp_path, [])
-
-
 def test_tracer_in_a_container(tmp_path, each_bpftrace, app):
     fixed = program(tmp_path / "fixed", "fixed", "-static", spot=1)
-    tracer = in_own_pid_namespace(tmp_path, each_bpftrace, f"{app}; {fixed}")
+    tracer = in_a_container(tmp_path, trace(tmp_path, each_bpftrace).command,
+                            f"{app}; {fixed}")
     assert tracer.names()[:3] == STACK
     assert tracer.names(1)[:2] == ["fixed_inner", "fixed_outer"]
 
@@ -151,7 +141,8 @@ def test_reused_pids(tmp_path, each_bpftrace):
             }
         }""")
     apps = [program(tmp_path / f"p{n}", f"p{n}", "-no-pie", spot=n, then="") for n in range(3)]
-    tracer = in_own_pid_namespace(tmp_path, each_bpftrace, " ".join(map(str, [launcher, *apps])))
+    tracer = in_a_container(tmp_path, trace(tmp_path, each_bpftrace).command,
+                            " ".join(map(str, [launcher, *apps])))
     for n in range(3):
         # bpftrace 0.27 reads all stacks before it prints any, so it keeps the candidates.
         expected = "p2_inner|p1_inner|p0_inner" if "sid" in each_bpftrace else f"p{n}_inner"

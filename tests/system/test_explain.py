@@ -1,10 +1,8 @@
 """Brings about each cause of a missing name, and reads what symcache says of it."""
 
-import contextlib
-import signal
 import time
 
-from support import SPOT_PROBE, build, calls, program, run, trace
+from support import SPOT_PROBE, build, calls, program, run, stopped, trace
 
 # Only the program's own frames, so that the state of the machine's libc does not matter.
 THREE_FRAMES = SPOT_PROBE + " { @[args->pid & 255, ustack(3)] = count(); }"
@@ -16,16 +14,6 @@ def messages(tracer):
 
 def explain(tmp_path, bpftrace):
     return trace(tmp_path, bpftrace, THREE_FRAMES, options=["--explain"])
-
-
-@contextlib.contextmanager
-def stopped(tracer):
-    tracer.process.send_signal(signal.SIGSTOP)
-    time.sleep(0.1)
-    try:
-        yield
-    finally:
-        tracer.process.send_signal(signal.SIGCONT)
 
 
 def test_nothing_is_said_when_all_is_named(tmp_path, bpftrace):

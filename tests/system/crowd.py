@@ -1,0 +1,116 @@
+"""Crowds of processes, files and mappings. The tests run small ones, tests/bench/load.py large.
+
+Program number N is called pN, and its only function of note is named fN.
+"""
+
+import os
+import re
+from collections import Counter
+from pathlib import Path
+
+from support import SPOT_PROBE, Tracer, build, run, trace
+
+SCRIPT = SPOT_PROBE + " { @[comm, ustack(1)] = count(); }"
+MARKED = "KEEP void f00000(void) { SPOT(0); } int main(void) { f00000(); return 0; }"
+SPAWNER = """
+#include <linux/sched.h>
+/* usage: spawner RUNS PROGRAMS FIRST_PID; from a first pid other than 0, it cycles through 100. */
+int main(int argc, char **argv) {
+    for (int n = 0; n < atoi(argv[1]); n++) {
+        char name[16];
+        sprintf(name, "./p%05d", n % atoi(argv[2]));
+        pid_t pid = atoi(argv[3]) + n % 100;
+        struct clone_args args = {.exit_signal = SIGCHLD};
+        if (atoi(argv[3]))
+            args.set_tid = (long)&pid, args.set_tid_size = 1;
+        long child = syscall(SYS_clone3, &args, sizeof(args));
+        if (child < 0) return 1;
+        if (!child) _exit(execl(name, name, NULL));
+        int status;
+        if (wait(&status) < 0 || status) return 1;
+    }
+}"""
+MANY_MAPPINGS = """
+/* usage: p00000 COUNT; maps this program's code that often, and calls each copy. */
+KEEP void f00000(void) { SPOT(0); }
+extern char __executable_start[];
+int main(int argc, char **argv) {
+    long offset = (char *)f00000 - __executable_start;
+    int fd = open(argv[0], O_RDONLY);
+    for (int n = atoi(argv[1]); n--;) {
+        char *copy = mmap(0, 8192, PROT_READ | PROT_EXEC, MAP_PRIVATE, fd, offset & ~4095);
+        ((void (*)(void))(copy + (offset & 4095)))();
+    }
+}"""
+
+
+def make_programs(folder, count):
+    template = build(folder / "template", MARKED, "-Wl,--build-id=none").read_bytes()
+    for n in range(count):
+        path = folder / f"p{n:05}"
+        path.write_bytes(template.replace(b"f00000", b"f%05d" % n))
+        path.chmod(0o755)
+    build(folder / "spawner", SPAWNER)
+
+
+def tracer_for(folder, bpftrace, keys, wrapper=()):
+    size = "BPFTRACE_MAX_MAP_KEYS" if "bpftrace-" in bpftrace else "BPFTRACE_MAP_KEYS_MAX"
+    return trace(folder, [*wrapper, bpftrace], SCRIPT, env={**os.environ, size: str(keys * 2)})
+
+
+def score(output):
+    """How many stacks were named rightly, not at all, and wrongly."""
+    verdicts = Counter()
+    for number, frame, count in re.findall(r"^@\[p(\d+),\s+(\S+)\s*\]: (\d+)$", output, re.M):
+        if frame.startswith(f"f{number}+") and "|" not in frame:
+            verdicts["right"] += int(count)
+        else:
+            doubts = frame.startswith(("[", "0x")) or f"f{number}+" in frame
+            verdicts["unnamed" if doubts else "wrong"] += int(count)
+    return verdicts
+
+
+def peak_memory_mb(pid):
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) >> 10
+
+
+def short_processes(folder, bpftrace, runs, programs=8, wrapper=()):
+    """Two spawners at once. Returns the verdicts, and how many MB the tracer grew meanwhile."""
+    make_programs(folder, programs)
+    with tracer_for(folder, bpftrace, runs, wrapper) as tracer:
+        before = peak_memory_mb(tracer.process.pid)
+        spawn = f"./spawner {runs // 2} {programs} 0"
+        run("sh", "-c", f"{spawn} & {spawn} && wait $!", cwd=folder, timeout=1800)
+        grown = peak_memory_mb(tracer.process.pid) - before
+    return score(tracer.out), grown
+
+
+def distinct_programs(folder, bpftrace, count):
+    return short_processes(folder, bpftrace, 2 * count, count, ["prlimit", "--nofile=256"])
+
+
+def many_mappings(folder, bpftrace, count):
+    app = build(folder / "p00000", MANY_MAPPINGS)
+    with tracer_for(folder, bpftrace, count) as tracer:
+        before = peak_memory_mb(tracer.process.pid)
+        run(app, count)
+        grown = peak_memory_mb(tracer.process.pid) - before
+    return score(tracer.out), grown
+
+
+def in_a_container(folder, tracer_command, body, **options):
+    """Runs a tracer and a shell command in one pid namespace; the Tracer holds the output."""
+    out = folder / "tracer.out"
+    run("unshare", "--pid", "--fork", "--mount-proc", "bash", "-mec", f"""
+        "$@" > {out} &
+        until grep -q attached {out}; do kill -0 $!; sleep 0.05; done
+        {body}
+        sleep 0.5; kill -INT $!; wait $!""", "bash", *tracer_command, cwd=folder, **options)
+    return Tracer(folder, [])
+
+
+def wrapping_pids(folder, bpftrace, runs):
+    make_programs(folder, 7)
+    tracer = tracer_for(folder, bpftrace, runs)
+    return score(in_a_container(folder, tracer.command, f"./spawner {runs} 7 5000",
+                                timeout=1800, **tracer.options).out), None
