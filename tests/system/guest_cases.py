@@ -1,0 +1,151 @@
+"""What needs kprobes, or would disturb a real machine. scripts/test-kernel runs these."""
+
+import os
+import re
+import shutil
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from support import SYMCACHE, Paused, Tracer, build, calls, program, run, trace, wait_until
+
+pytestmark = pytest.mark.skipif("IN_TEST_GUEST" not in os.environ,
+                                reason="only for the virtual machine of scripts/test-kernel")
+
+SECOND_CPU = Path("/sys/devices/system/cpu/cpu1/online")
+
+
+@contextmanager
+def second_cpu_offline():
+    SECOND_CPU.write_text("0")
+    try:
+        yield
+    finally:
+        SECOND_CPU.write_text("1")
+
+
+def chain(name):
+    return [f"{name}_inner", f"{name}_outer", "main"]
+
+
+def test_the_kernel_is_debian_12s():
+    assert os.uname().release.startswith("6.1.")
+
+
+def test_cpu_that_goes_offline_and_comes_back(bpftrace, tmp_path):
+    names = ["before", "meanwhile", "after", "again"]
+    apps = [program(tmp_path / name, name, spot=spot) for spot, name in enumerate(names)]
+    with trace(tmp_path, bpftrace) as tracer:
+        run("taskset", "-c", 1, apps[0])
+        with second_cpu_offline():
+            run(apps[1])
+        time.sleep(1)  # what runs there before the kernel's word arrives is not recorded
+        run("taskset", "-c", 1, apps[2])
+        with second_cpu_offline():
+            pass
+        time.sleep(1)
+        run("taskset", "-c", 1, apps[3])
+    assert [tracer.names(spot)[:3] for spot in range(4)] == [chain(name) for name in names]
+
+
+def test_cpu_that_is_offline_when_recording_starts(bpftrace, tmp_path):
+    app = program(tmp_path / "app", "late")
+    with second_cpu_offline(), trace(tmp_path, bpftrace) as tracer:
+        SECOND_CPU.write_text("1")
+        time.sleep(1)
+        run("taskset", "-c", 1, app)
+    assert tracer.names()[:3] == chain("late")
+
+
+def test_exec_on_a_cpu_just_back_gets_no_name_of_the_old_program(bpftrace, tmp_path):
+    new = program(tmp_path / "new", "new", "-no-pie")
+    old = Paused(build(tmp_path / "old", calls("old") + f"""
+        int main(int argc, char **argv) {{
+            pause_here();
+            write(open("{SECOND_CPU}", O_WRONLY), "1", 1);
+            cpu_set_t second = {{{{2}}}};
+            sched_setaffinity(0, sizeof(second), &second);
+            execv(argv[1], argv + 1);
+        }}""", "-no-pie"), new)
+    with trace(tmp_path, bpftrace) as tracer, second_cpu_offline():
+        old.finish()
+    innermost = tracer.names()[0]
+    assert "new_inner" in innermost.split("|") or re.match(r"0x|\[", innermost), tracer.err
+
+
+@contextmanager
+def overlay(folder, *layers):
+    for name in "upper", "work", "merged":
+        (folder / name).mkdir()
+    run("mount", "-t", "overlay", "overlay", "merged", "-o",
+        f"lowerdir={':'.join(layers)},upperdir=upper,workdir=work", cwd=folder)
+    yield folder / "merged"
+    wait_until(lambda: run("umount", folder / "merged", check=False).returncode == 0,
+               "symcache to let go of the overlay")
+
+
+@pytest.mark.parametrize("file_systems", ["one", "several"])
+def test_overlayfs(bpftrace, tmp_path, file_systems):
+    """Linux 6.1 reports the inode below the overlay, which stat() does not show."""
+    for layer in "top", "base":
+        (tmp_path / layer).mkdir()
+        if file_systems == "several":
+            run("mount", "-t", "tmpfs", "tmpfs", tmp_path / layer)
+    program(tmp_path / "base/app", "hidden", spot=0)
+    program(tmp_path / "top/app", "lower", spot=0)
+    program(tmp_path / "base/brief", "brief", spot=1, then="")
+    replacement = program(tmp_path / "replacement", "upper", spot=2)
+    build(tmp_path / "base/daemon",
+          calls("daemon", 3) + "int main(void) { pause_here(); daemon_outer(); }")
+    with overlay(tmp_path, "top", "base") as merged:
+        daemon = Paused(merged / "daemon")
+        (merged / "daemon").unlink()
+        with trace(tmp_path, bpftrace) as tracer:
+            run(merged / "app")
+            run(merged / "brief")
+            shutil.copyfile(replacement, merged / "app")
+            run(merged / "app")
+            (merged / "app").unlink()
+            daemon.finish()
+    assert [tracer.names(spot)[:3] for spot in range(4)] == [
+        chain(name) for name in ("lower", "brief", "upper", "daemon")]
+
+
+# The system calls are made in place, since libc's wrappers keep no frame pointer.
+SLEEPER_AND_WAKER = """
+    #define TRANSFER(number, fd) { long result; char byte = 0; asm volatile("syscall" \\
+        : "=a"(result) : "a"(number), "D"(fd), "S"(&byte), "d"(1) : "rcx", "r11", "memory"); }
+    int ends[2];
+    KEEP void sleeper_inner(void) { TRANSFER(SYS_read, ends[0]) }
+    KEEP void sleeper_outer(void) { sleeper_inner(); NO_TAIL_CALL(); }
+    KEEP void waker_inner(void) { TRANSFER(SYS_write, ends[1]) }
+    KEEP void waker_outer(void) { waker_inner(); NO_TAIL_CALL(); }
+    int main(void) {
+        pause_here();
+        pipe(ends);
+        if (!fork()) {
+            for (int i = 0; i < 5; i++) { usleep(200000); waker_outer(); }
+            _exit(0);
+        }
+        for (int i = 0; i < 5; i++) sleeper_outer();
+        wait(0);
+    }"""
+
+
+@pytest.mark.parametrize("tool, stacks", [("offcputime", ["sleeper"]),
+                                          ("offwaketime", ["sleeper", "waker"])])
+def test_kprobe_tool_of_bcc(can_trace, tmp_path, tool, stacks):
+    app = Paused(build(tmp_path / "app", SLEEPER_AND_WAKER))
+    command = [SYMCACHE, "run", "--", f"{tool}-bpfcc", "-U", "-p", app.pid]
+    with Tracer(tmp_path, command, ready="Tracing",
+                env={**os.environ, "PYTHONUNBUFFERED": "1"}) as tracer:
+        app.finish()
+        (tmp_path / "app").unlink()
+    assert tracer.status == 0, tracer.err
+    frames = " ".join(tracer.out.split())
+    for name in stacks:
+        # offwaketime prints the waker's stack upside down, and without its innermost frame.
+        expected = chain(name) if name == "sleeper" else reversed(chain(name)[1:])
+        assert " ".join(expected) in frames, tracer.out + tracer.err
