@@ -152,8 +152,10 @@ def test_pprof_carries_mappings_and_build_ids(tmp_path, bpftrace):
         run(app)
         run(app)
     profile = tmp_path / "profile.pb.gz"
+    elsewhere = app.rename(tmp_path / "elsewhere")
     profile.write_bytes(run(SYMCACHE, "report", "--format", "pprof", "--from", tmp_path / "run.rec",
                             input=tracer.out.encode(), text=False).stdout)
+    elsewhere.rename(app)
     raw = run("go", "tool", "pprof", "-symbolize=none", "-raw", profile).stdout
     assert re.search(rf"{app} 0123456789abcdef *$", raw, re.M) and "a_inner" not in raw
     # pprof can name the frames by itself from these.
@@ -168,8 +170,9 @@ def test_a_light_recording_takes_debug_files_that_come_later(tmp_path, bpftrace)
     debug = tmp_path / "debug/.build-id/01/23456789abcdef.debug"
     debug.parent.mkdir(parents=True)
     run("objcopy", "--only-keep-debug", app, debug)
-    app.unlink()
     recording = tmp_path / "run.rec"
+    assert functions(annotate(recording, tracer.out).stdout) == [["a_inner", "a_outer", "main"]]
+    program(app, "b", "-Wl,--build-id=0xfedcba9876543210")
     assert b"a_inner" not in recording.read_bytes()
     assert stacks(annotate(recording, tracer.out).stdout)[0][0].startswith("[app+0x")
 
@@ -222,7 +225,7 @@ def test_names_what_bcc_prints(tmp_path, can_trace):
     assert "[unknown]" in tracer.out and "main" not in tracer.out
     text = annotate(tmp_path / "run.rec", tracer.out).stdout
     assert re.search(r"^  \w+ +a_inner\+0x0 \[app\]$", text, re.M)
-    assert re.search(r"^app;.*main;a_inner 1$", run(SYMCACHE, "report", input=text).stdout, re.M)
+    assert re.search(r"^app;.*;main;.*a_inner 1$", run(SYMCACHE, "report", input=text).stdout)
 
 
 def test_all_that_was_written_opens_after_kill_9(tmp_path, start_recorder):

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from support import (READY_PROBE, SPOT_PROBE, SYMCACHE, Paused, Tracer, build, calls, require,
-                     run)
+from support import (READY_PROBE, ROOT, SPOT_PROBE, SYMCACHE, Paused, Tracer, build, calls,
+                     require, run)
 
 HOSTILE = "</text><script>document.documentElement.id='broken'</script>]]>&amp;\"a;b"
 STACKS = (f"@[1, app, \n    {HOSTILE}+1\n    parse+2\n    main+3\n]: 10\n"
@@ -125,6 +125,18 @@ def test_flame_graph_zooms_and_searches(tmp_path, browser):
     assert percent("parse") == 30
     assert not browser.find_elements("id", "broken")
     assert not [entry for entry in browser.get_log("browser") if entry["level"] == "SEVERE"]
+
+
+def test_the_graph_of_a_gcc_build_zooms_and_searches(browser):
+    from selenium.webdriver import ActionChains
+    browser.get((ROOT / "docs/flamegraph.svg").as_uri())
+    whole, parser = (browser.find_element("xpath", f"//*[text()='{name}']/../*[name()='rect']")
+                     for name in ("all", "c_parse_file()"))
+    assert parser.rect["width"] < whole.rect["width"] / 2
+    ActionChains(browser).click(parser).perform()
+    assert parser.rect["width"] == pytest.approx(whole.rect["width"])
+    browser.find_element("id", "search").send_keys("_cpp_lex")
+    assert re.match(r"Matched [1-9]", browser.find_element("id", "matched").text)
 
 
 @pytest.mark.parametrize("words, text, status, message", [
