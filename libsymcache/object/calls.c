@@ -26,7 +26,8 @@ static size_t x86_call_length(const struct elf_file *elf, const uint8_t *code, u
     if (code[0] == 0xe8) {
         int32_t distance;
         memcpy(&distance, code + 1, sizeof(distance));
-        return elf_file_segment_at(elf, address + 5 + (int64_t)distance) ? 5 : 0;
+        uint64_t target = address + 5 + (int64_t)distance; /* 0 for a missing weak function */
+        return !target || elf_file_segment_at(elf, target) ? 5 : 0;
     }
     if (code[0] != 0xff || (code[1] >> 3 & 7) != 2)
         return 0;

@@ -115,11 +115,13 @@ static bool has_stack_to_spare(void)
 static bool may_run_long(const char *name)
 {
     static const char *const constructs[] = {"Dp", "sp", "sZ", "sP", "cv", "sr"};
+    if (name[1] == 'R')
+        return strstr(name, "FG") || strstr(name, "DG");
     for (size_t i = 0; i < COUNT_OF(constructs); i++) {
         if (strstr(name, constructs[i]))
             return true;
     }
-    return name[1] == 'R';
+    return false;
 }
 
 int demangle(const char *name, struct buffer *out)

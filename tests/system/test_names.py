@@ -211,3 +211,13 @@ def test_libc_with_its_debug_file_agrees_with_nm():
         assert (address - int(offset), name) in known
     starts = {name: start for start, _, name in functions}
     assert resolve(libc, starts["__libc_malloc"], starts["cfree"]) == ["malloc+0", "free+0"]
+
+
+def test_bounds_agree_with_readelf(tmp_path):
+    app = build(tmp_path / "app", "#include <iostream>\nint main() { std::cout << 1; }",
+                "-static", "-s", compiler="g++")
+    ranges = re.findall(r"pc=(\w+)\.\.(\w+)", run("readelf", "-wf", app).stdout)
+    last_bytes = {int(end, 16) - 1: int(start, 16) for start, end in ranges if start != end}
+    assert len(last_bytes) > 3000
+    assert resolve(app, *last_bytes) == [f"[app+{start:#x}]+{last - start}"
+                                         for last, start in last_bytes.items()]

@@ -55,6 +55,9 @@ TEST(names_that_would_take_years_are_given_up)
     buffer_printf(&searching, "_Z1fDp");
     append_doubling_type(&searching, 60);
     assert_int_equal(demangled_error((char *)searching.items), -ETIME);
+
+    /* A binder of 62^10 lifetimes, in a part of the name that is not printed. */
+    assert_int_equal(demangled_error("_RC1aINvC1a1fFGZZZZZZZZZZ_EuE"), -ETIME);
 }
 
 static void *demangle_deep_names(void *errors)

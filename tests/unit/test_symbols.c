@@ -167,6 +167,25 @@ TEST(arm64_calls_are_recognised)
     check_endings(EM_AARCH64, endings, COUNT_OF(endings));
 }
 
+TEST(calls_are_found_across_the_blocks_of_the_scan)
+{
+    enum {
+        FUNCTIONS = 20000,
+        SIZE = FUNCTIONS * MADE_FUNCTION_SIZE
+    };
+    AUTO_FREE uint8_t *code = calloc(1, SIZE);
+    for (size_t at = 0; at + 7 <= SIZE; at += 7) /* 7 divides no block's size */
+        memcpy(code + at, (uint8_t[]){0, 0, 0xe8, 0xfb, 0xff, 0xff, 0xff}, 7);
+    struct store *store = store_in("scan");
+    const char *path =
+        made_elf_file("scan/app", (struct made_elf){.functions = FUNCTIONS, .code = code});
+    struct module *module = must_load(store, path, MODULE_CALLS);
+    for (size_t at = 1; at < SIZE; at++)
+        assert_int_equal(module_follows_call(module, MADE_TEXT + at),
+                         at % 7 ? CALL_ABSENT : CALL_PRESENT);
+    store_close(store);
+}
+
 static Elf64_Shdr *section_of_type(struct buffer *file, uint32_t type)
 {
     Elf64_Shdr *section = (Elf64_Shdr *)(file->items + ((Elf64_Ehdr *)file->items)->e_shoff);
@@ -223,6 +242,7 @@ int main(void)
         cmocka_unit_test(names_are_made_printable),
         cmocka_unit_test(x86_calls_are_recognised),
         cmocka_unit_test(arm64_calls_are_recognised),
+        cmocka_unit_test(calls_are_found_across_the_blocks_of_the_scan),
         cmocka_unit_test(files_past_a_limit_are_refused),
         cmocka_unit_test(a_section_that_claims_to_grow_hugely_is_refused),
     };
