@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support import SYMCACHE, Paused, Tracer, build, calls, program, run, trace, wait_until
+from support import SYMCACHE, Paused, Tracer, build, calls, program, run, trace
 
 pytestmark = pytest.mark.skipif("IN_TEST_GUEST" not in os.environ,
                                 reason="only for the virtual machine of scripts/test-kernel")
@@ -28,6 +28,11 @@ def second_cpu_offline():
 
 def chain(name):
     return [f"{name}_inner", f"{name}_outer", "main"]
+
+
+def assert_named_or_nameless(tracer, name):
+    innermost = tracer.names()[0]
+    assert name in innermost.split("|") or re.match(r"0x|\[", innermost), tracer.out + tracer.err
 
 
 def test_the_kernel_is_debian_12s():
@@ -71,46 +76,59 @@ def test_exec_on_a_cpu_just_back_gets_no_name_of_the_old_program(bpftrace, tmp_p
         }}""", "-no-pie"), new)
     with trace(tmp_path, bpftrace) as tracer, second_cpu_offline():
         old.finish()
-    innermost = tracer.names()[0]
-    assert "new_inner" in innermost.split("|") or re.match(r"0x|\[", innermost), tracer.err
+    assert_named_or_nameless(tracer, "new_inner")
 
 
-@contextmanager
-def overlay(folder, *layers):
-    for name in "upper", "work", "merged":
-        (folder / name).mkdir()
-    run("mount", "-t", "overlay", "overlay", "merged", "-o",
-        f"lowerdir={':'.join(layers)},upperdir=upper,workdir=work", cwd=folder)
-    yield folder / "merged"
-    wait_until(lambda: run("umount", folder / "merged", check=False).returncode == 0,
-               "symcache to let go of the overlay")
-
-
-@pytest.mark.parametrize("file_systems", ["one", "several"])
-def test_overlayfs(bpftrace, tmp_path, file_systems):
-    """Linux 6.1 reports the inode below the overlay, which stat() does not show."""
-    for layer in "top", "base":
-        (tmp_path / layer).mkdir()
-        if file_systems == "several":
+@pytest.fixture(params=["one_file_system", "several", "several_with_xino"])
+def overlay(request, tmp_path):
+    """Mounts top/ over base/. Linux 6.1 reports the inode below, which stat() may not show."""
+    for name in "top", "base", "upper", "work", "merged":
+        (tmp_path / name).mkdir()
+    if request.param != "one_file_system":
+        for layer in "top", "base":
             run("mount", "-t", "tmpfs", "tmpfs", tmp_path / layer)
+    xino = "on" if request.param.endswith("xino") else "off"
+
+    @contextmanager
+    def mounted():
+        run("mount", "-t", "overlay", "overlay", "merged", "-o",
+            f"lowerdir=top:base,upperdir=upper,workdir=work,xino={xino}", cwd=tmp_path)
+        yield tmp_path / "merged"
+        run("umount", tmp_path / "merged")
+
+    return mounted
+
+
+def test_overlayfs(bpftrace, tmp_path, overlay):
+    names = ["lower", "copied_up", "daemon"]
     program(tmp_path / "base/app", "hidden", spot=0)
     program(tmp_path / "top/app", "lower", spot=0)
-    program(tmp_path / "base/brief", "brief", spot=1, then="")
-    replacement = program(tmp_path / "replacement", "upper", spot=2)
+    replacement = program(tmp_path / "replacement", "copied_up", spot=1)
     build(tmp_path / "base/daemon",
-          calls("daemon", 3) + "int main(void) { pause_here(); daemon_outer(); }")
-    with overlay(tmp_path, "top", "base") as merged:
+          calls("daemon", 2) + "int main(void) { pause_here(); daemon_outer(); }")
+    with overlay() as merged:
         daemon = Paused(merged / "daemon")
         (merged / "daemon").unlink()
         with trace(tmp_path, bpftrace) as tracer:
             run(merged / "app")
-            run(merged / "brief")
             shutil.copyfile(replacement, merged / "app")
             run(merged / "app")
             (merged / "app").unlink()
             daemon.finish()
-    assert [tracer.names(spot)[:3] for spot in range(4)] == [
-        chain(name) for name in ("lower", "brief", "upper", "daemon")]
+    assert [tracer.names(spot)[:3] for spot in range(3)] == [chain(name) for name in names]
+
+
+def test_overlayfs_library_overwritten_under_a_running_process(bpftrace, tmp_path, overlay):
+    """The process keeps the lower file, while its path and its map_files lead to the upper."""
+    build(tmp_path / "base/lib.so", calls("old"), "-shared", "-fPIC")
+    replacement = build(tmp_path / "new.so", calls("new"), "-shared", "-fPIC")
+    with overlay() as merged:
+        app = Paused(build(tmp_path / "app", "void old_outer(void);"
+                           "int main(void) { pause_here(); old_outer(); }", merged / "lib.so"))
+        shutil.copyfile(replacement, merged / "lib.so")
+        with trace(tmp_path, bpftrace) as tracer:
+            app.finish()
+    assert_named_or_nameless(tracer, "old_inner")
 
 
 # The system calls are made in place, since libc's wrappers keep no frame pointer.
