@@ -136,7 +136,8 @@ def test_the_graph_of_a_gcc_build_zooms_and_searches(browser):
     ActionChains(browser).click(parser).perform()
     assert parser.rect["width"] == pytest.approx(whole.rect["width"])
     browser.find_element("id", "search").send_keys("_cpp_lex")
-    assert re.match(r"Matched [1-9]", browser.find_element("id", "matched").text)
+    matched = browser.find_element("id", "matched").get_property("textContent")
+    assert re.match(r"Matched [1-9]", matched)
 
 
 @pytest.mark.parametrize("words, text, status, message", [
