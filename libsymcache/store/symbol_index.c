@@ -152,6 +152,11 @@ bool symbol_index_find(const struct symbol_index *index, uint64_t address,
     if (first >= end || end > index->count)
         return false;
     const struct stored_symbol *found = &index->symbols[first];
+    /* Each step of the search waits for the one before, so ask for its memory all at once. */
+    __builtin_prefetch(found);
+    __builtin_prefetch(found + (end - first) / 4);
+    __builtin_prefetch(found + (end - first) * 3 / 4);
+    __builtin_prefetch(found + (end - first) - 1);
     for (size_t left = end - first; left > 1; left -= left / 2)
         found = found[left / 2].start <= address ? found + left / 2 : found;
 

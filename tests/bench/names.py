@@ -8,16 +8,17 @@ import glob
 import json
 import os
 import random
+import resource
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 BUILD = Path(os.environ.get("SYMCACHE_BUILD", Path(__file__).resolve().parents[2] / "build"))
 ROUNDS = 21
+TEXT = 0x400000
 
 
 def code_addresses(library, count):
@@ -71,34 +72,41 @@ def compare_with_bcc(library, cache):
     row("CPU time until it", "cold", "first_cpu_ms", "ms")
 
 
-def cost_of_resolve(library, addresses, cache):
-    """The least wall time and peak memory of a cold `symcache resolve`."""
+def cost_of_resolve(program, symbols, count, cache):
+    """The least CPU time, and the peak memory, of a cold `symcache resolve`."""
+    chance = random.Random(1)
+    addresses = as_lines(TEXT + chance.randrange(32 * symbols) for _ in range(count)).encode()
     costs = []
-    for _ in range(3):
+    for _ in range(5):
         shutil.rmtree(cache, ignore_errors=True)
-        start = time.perf_counter()
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
         result = subprocess.run(
-            ["/usr/bin/time", "-f%M", BUILD / "bin/symcache", "resolve", "--file", library],
+            ["/usr/bin/time", "-f%M", BUILD / "bin/symcache", "resolve", "--file", program],
             input=addresses, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=True,
             env={**os.environ, "SYMCACHE_DIR": str(cache)})
-        costs.append((time.perf_counter() - start, int(result.stderr)))
+        costs.append((sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before,
+                      int(result.stderr)))
     return min(costs)
 
 
+def program_with(symbols, folder):
+    source = "".join(f".type f{n},@function\nf{n}: .fill 32,1,0x90\n.size f{n},32\n"
+                     for n in range(symbols))
+    program = folder / f"program{symbols}"
+    subprocess.run(["as", "-o", folder / "many.o"], input=source.encode(), check=True)
+    subprocess.run(["ld", "-e0", f"-Ttext={TEXT:#x}", "-o", program, folder / "many.o"], check=True)
+    return program
+
+
 def show_scaling(folder):
-    costs = []
-    for count in 100000, 1000000:
-        source = "".join(f".type f{n},@function\nf{n}: .fill 32,1,0x90\n.size f{n},32\n"
-                         for n in range(count))
-        subprocess.run(["as", "-o", folder / "many.o"], input=source.encode(), check=True)
-        subprocess.run(["ld", "-e0", "-Ttext=0x400000", "-o", folder / "many", folder / "many.o"],
-                       check=True)
-        addresses = random.Random(1).sample(range(0x400000, 0x400000 + 32 * count), count)
-        costs.append(cost_of_resolve(folder / "many", as_lines(addresses).encode(), folder / "c"))
-        print(f"{count:7} symbols and addresses: {costs[-1][0] * 1000:.0f} ms, "
-              f"{costs[-1][1] / 1024:.0f} MiB")
-    print(f"ten times as many: {costs[1][0] / costs[0][0]:.1f} times the time, "
-          f"{costs[1][1] / costs[0][1]:.1f} times the memory")
+    few, many, cache = 100000, 1000000, folder / "cache"
+    small, large = program_with(few, folder), program_with(many, folder)
+    for what, less, more in [("symbols", (small, few, 1), (large, many, 1)),
+                             ("addresses", (small, few, few), (small, few, many))]:
+        (time, memory), (time10, memory10) = (cost_of_resolve(*run, cache) for run in (less, more))
+        print(f"{few} to {many} {what}: {time * 1000:.0f} to {time10 * 1000:.0f} ms of CPU "
+              f"({time10 / time:.1f} times), {memory >> 10} to {memory10 >> 10} MiB "
+              f"({memory10 / memory:.1f} times)")
 
 
 def main():
