@@ -2,57 +2,19 @@
 #include <dwarf.h>
 #include <errno.h>
 #include <setjmp.h>
-#include <sys/resource.h>
 
-#include "base/clock.h"
 #include "object/dwarf_image.h"
 #include "object/dwarf_program.h"
 
-/*
- * A small file can ask for endless work, as when each of its units shares one huge table, and
- * libdw has no limits. So we watch what this thread spends. Real files take a twentieth of it.
- */
-#define BASE_TIME (2 * SECOND)
-#define TIME_PER_BYTE 500 /* nanoseconds */
-#define BASE_MEMORY (256ULL << 20)
-#define MEMORY_PER_BYTE 32
-
 enum {
-    STEPS_PER_CHECK = 256,
     MAX_NESTING = 1024,
-};
-
-struct spending {
-    uint64_t time, memory;
 };
 
 struct walk {
     struct lines_writer *writer;
     struct dwarf_program program;
     struct table names; /* the writer's strings, by the entry that an inlined call refers to */
-    struct spending limit;
-    unsigned steps;
 };
-
-static struct spending spent(void)
-{
-    struct rusage usage = {0};
-    getrusage(RUSAGE_THREAD, &usage);
-    uint64_t time =
-        (uint64_t)usage.ru_utime.tv_sec * SECOND + (uint64_t)usage.ru_utime.tv_usec * 1000;
-    return (struct spending){time, (uint64_t)usage.ru_minflt * (uint64_t)getpagesize()};
-}
-
-static bool may_go_on(struct walk *walk, unsigned steps)
-{
-    if ((walk->steps += steps) >= STEPS_PER_CHECK) {
-        walk->steps = 0;
-        struct spending now = spent();
-        if (now.time > walk->limit.time || now.memory > walk->limit.memory)
-            walk->writer->error = -EFBIG;
-    }
-    return !walk->writer->error;
-}
 
 static uint64_t number_of(Dwarf_Die *entry, unsigned name, uint64_t otherwise)
 {
@@ -102,8 +64,8 @@ static uint32_t add_code(struct walk *walk, Dwarf_Die *entry, uint32_t caller)
     if (!dwarf_hasattr(entry, DW_AT_low_pc) && !dwarf_hasattr(entry, DW_AT_ranges))
         return scope;
     Dwarf_Addr base, start, end;
-    for (ptrdiff_t next = 0;
-         (next = dwarf_ranges(entry, next, &base, &start, &end)) > 0 && may_go_on(walk, 1);) {
+    for (ptrdiff_t next = 0; (next = dwarf_ranges(entry, next, &base, &start, &end)) > 0 &&
+                             lines_may_go_on(walk->writer, 1);) {
         if (!dwarf_program_has_code_at(&walk->program, start))
             continue;
         if (!scope && !caller)
@@ -145,7 +107,7 @@ static bool add_scopes(struct walk *walk, Dwarf_Die entry, const uint8_t *unit_e
     uint32_t scopes[MAX_NESTING] = {0};
     int depth = 0;
     while ((depth = next_entry(&entry, depth, unit_end)) > 0) {
-        if (depth == MAX_NESTING || !may_go_on(walk, 1))
+        if (depth == MAX_NESTING || !lines_may_go_on(walk->writer, 1))
             return false;
         int tag = dwarf_tag(&entry);
         scopes[depth] = scopes[depth - 1];
@@ -167,7 +129,8 @@ static void add_unit(struct walk *walk, Dwarf_Die *unit, const uint8_t *unit_end
     bool is_sound = add_scopes(walk, *unit, unit_end);
     lines_end_scopes(walk->writer);
     /* Without its scopes, the line of an inlined call would be put down to the caller. */
-    while (is_sound && dwarf_program_run_sequence(&walk->program) && may_go_on(walk, 8))
+    while (is_sound && dwarf_program_run_sequence(&walk->program) &&
+           lines_may_go_on(walk->writer, 8))
         ;
 }
 
@@ -176,7 +139,7 @@ static void add_units(struct walk *walk, Dwarf *dwarf, const uint8_t *image_end,
     size_t header_size;
     for (Dwarf_Off offset = 0, next;
          !dwarf_nextcu(dwarf, offset, &next, &header_size, NULL, NULL, NULL) && next > offset &&
-         may_go_on(walk, STEPS_PER_CHECK);
+         lines_may_go_on(walk->writer, LINES_STEPS_PER_CHECK);
          offset = next) {
         Dwarf_Die unit;
         if (!dwarf_offdie(dwarf, offset + header_size, &unit) || header_size > next - offset)
@@ -238,11 +201,8 @@ static void walk_images(struct lines_writer *writer, struct elf_file *debug,
                                     .section = own->programs,
                                     .strings = own->strings,
                                     .line_strings = own->line_strings,
-                                    .shared_strings = shared->strings},
-                        .limit = spent()};
-    uint64_t size = own->bytes.count + shared->bytes.count;
-    walk.limit.time += BASE_TIME + TIME_PER_BYTE * size;
-    walk.limit.memory += BASE_MEMORY + MEMORY_PER_BYTE * size;
+                                    .shared_strings = shared->strings}};
+    lines_set_budget(writer, own->bytes.count + shared->bytes.count);
     find_code(debug, &walk.program);
     add_units_guarded(&walk, own, shared, without_go);
     dwarf_program_free(&walk.program);

@@ -51,7 +51,7 @@ static size_t read_stretches(struct function *function)
     struct stretch stretch = {.end = record->start};
     size_t call_count = 0;
     function->stretches.count = 0;
-    for (;;) {
+    while (lines_may_go_on(function->writer, 1)) {
         stretch.start = stretch.end;
         if (files.end == stretch.start) {
             if (!go_step(&files))
@@ -137,7 +137,7 @@ static bool add_scopes(struct function *function)
     for (size_t i = 0; i < function->stretches.count; i++) {
         const struct stretch *stretch = &function->stretches.items[i];
         uint32_t scope = scope_of_call(function, stretch->call, 0);
-        if (!scope)
+        if (!scope || !lines_may_go_on(writer, 1))
             return false;
         for (; scope; scope = writer->scopes.items[scope - 1].caller)
             lines_add_range(writer, scope, stretch->start, stretch->end);
@@ -163,7 +163,8 @@ static void add_function(struct function *function)
 void lines_add_go(struct lines_writer *writer, const struct go_table *table)
 {
     struct function function = {.writer = writer, .table = table};
-    for (size_t i = 0; i < table->function_count && !writer->error; i++) {
+    lines_set_budget(writer, go_table_size(table));
+    for (size_t i = 0; i < table->function_count && lines_may_go_on(writer, 1); i++) {
         if (go_read_record(table, i, &function.record))
             add_function(&function);
     }

@@ -7,8 +7,10 @@
 
 #include "object/go_table.h"
 
-#define MAX_PART_SIZE (1ULL << 30)
+#define MAX_PART_SIZE (256ULL << 20)
 #define MAX_SEARCHED_SIZE (256ULL << 20)
+#define MAX_CODE_SIZE (1ULL << 30)
+#define MAX_CODE_PER_TABLE_BYTE 64 /* real programs have 1 or 2 */
 
 /* Positions in moduledata, in words. A slice is an address, a length and a capacity. */
 enum {
@@ -145,7 +147,8 @@ static bool has_sound_index(const struct go_table *table, uint64_t end)
         last = start;
         read_unsigned(&reader, width);
     }
-    return last == end && last - first <= table->elf->size;
+    return last == end && last - first <= MAX_CODE_SIZE &&
+           last - first <= MAX_CODE_PER_TABLE_BYTE * go_table_size(table);
 }
 
 static int read_parts(const struct search *search, const uint8_t *module, struct go_table *table)

@@ -31,6 +31,14 @@ struct go_table {
     struct bytes parts[GO_PART_COUNT];
 };
 
+static inline uint64_t go_table_size(const struct go_table *table)
+{
+    uint64_t size = 0;
+    for (size_t part = 0; part < GO_PART_COUNT; part++)
+        size += table->parts[part].size;
+    return size;
+}
+
 struct go_record {
     uint64_t start;
     uint64_t limit; /* where the next function starts */

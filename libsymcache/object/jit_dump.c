@@ -37,12 +37,8 @@ static void parse_move(struct reader *record, struct jit_symbols *symbols)
 {
     read_bytes(record, IDS_AND_VMA_SIZE);
     uint64_t from = read_u64(record), to = read_u64(record), size = read_u64(record);
-    struct jit_symbol found[8];
-    size_t count = record->failed ? 0 : jit_symbols_find(symbols, from, found, COUNT_OF(found));
-    for (size_t i = 0; i < count; i++) {
-        if (found[i].start == from && found[i].size == size)
-            jit_symbols_add(symbols, to, size, found[i].name, strlen(found[i].name));
-    }
+    if (!record->failed)
+        jit_symbols_copy(symbols, from, size, to);
 }
 
 uint64_t jit_parse_dump(struct jit_parser *parser, struct bytes piece, uint64_t file_left,
@@ -65,7 +61,7 @@ uint64_t jit_parse_dump(struct jit_parser *parser, struct bytes piece, uint64_t 
             break;
         if (kind == CODE_LOAD)
             parse_load(&record, symbols);
-        else if (kind == CODE_MOVE)
+        else if (kind == CODE_MOVE && parser->moves++ < JIT_MAX_SYMBOLS)
             parse_move(&record, symbols);
         done += size;
     }

@@ -14,6 +14,7 @@
 struct jit_parser {
     bool is_in_long_line; /* of a perf map: the next piece starts within a line that was cut */
     bool is_past_header;  /* of a jitdump */
+    uint32_t moves;       /* each costs a search, even if it adds no symbol */
 };
 
 /* Lines of "START SIZE name", the numbers in hex. Leaves a line that has no end yet. */

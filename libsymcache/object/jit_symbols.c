@@ -227,6 +227,41 @@ static void add_candidate(const struct jit_symbols *symbols, struct candidates *
         remove_candidate(candidates, 0);
 }
 
+/* Merging takes time in step with all entries, so let the square root of them gather. */
+static void sort_if_due(struct jit_symbols *symbols)
+{
+    uint64_t unsorted = symbols->entries.count - symbols->sorted.count;
+    if (unsorted * unsorted > symbols->entries.count)
+        jit_symbols_sort(symbols);
+}
+
+static bool is_at(const struct jit_entry *entry, uint64_t start, uint64_t size)
+{
+    return entry->start == start && entry->size == size;
+}
+
+void jit_symbols_copy(struct jit_symbols *symbols, uint64_t start, uint64_t size, uint64_t to)
+{
+    if (!size || size > UINT32_MAX)
+        return;
+    sort_if_due(symbols);
+    struct candidates candidates;
+    candidates.count = 0;
+    size_t rank = rank_of(symbols, &(struct jit_entry){start, (uint32_t)size, 0});
+    for (size_t end = rank + MAX_CANDIDATES; rank < end && rank < symbols->sorted.count &&
+                                             is_at(sorted_entry(symbols, rank), start, size);
+         rank++)
+        add_candidate(symbols, &candidates, symbols->sorted.items[rank]);
+    for (size_t i = symbols->sorted.count; i < symbols->entries.count; i++) {
+        if (is_at(&symbols->entries.items[i], start, size))
+            add_candidate(symbols, &candidates, (uint32_t)i);
+    }
+    for (size_t i = 0; i < candidates.count; i++) {
+        const char *name = jit_symbols_at(symbols, candidates.positions[i]).name;
+        jit_symbols_add(symbols, to, size, name, strlen(name));
+    }
+}
+
 static bool holds(const struct jit_entry *entry, uint64_t address)
 {
     return address - entry->start < entry->size;
@@ -235,11 +270,7 @@ static bool holds(const struct jit_entry *entry, uint64_t address)
 size_t jit_symbols_find(struct jit_symbols *symbols, uint64_t address, struct jit_symbol *found,
                         size_t capacity)
 {
-    /* Merging takes time in step with all entries, so let the square root of them gather. */
-    uint64_t unsorted = symbols->entries.count - symbols->sorted.count;
-    if (unsorted * unsorted > symbols->entries.count)
-        jit_symbols_sort(symbols);
-
+    sort_if_due(symbols);
     struct candidates candidates;
     candidates.count = 0;
     size_t neighbours = 0;

@@ -42,6 +42,9 @@ struct jit_symbols {
 int jit_symbols_add(struct jit_symbols *symbols, uint64_t start, uint64_t size, const char *name,
                     size_t length);
 
+/* Adds, at another start, each symbol that has exactly this start and size. */
+void jit_symbols_copy(struct jit_symbols *symbols, uint64_t start, uint64_t size, uint64_t to);
+
 /* From here on, adding a symbol that is known by now does nothing. */
 void jit_symbols_sort(struct jit_symbols *symbols);
 

@@ -53,13 +53,15 @@ uint32_t lines_add_string(struct lines_writer *writer, const char *text)
 
 void lines_add_row(struct lines_writer *writer, uint64_t address, uint32_t file, uint32_t line)
 {
-    struct lines_row *last =
-        writer->rows.count ? &writer->rows.items[writer->rows.count - 1] : NULL;
     struct lines_row row = {.address = address, .file = file, .line = file ? line : 0};
-    if (last && last->address == address)
-        *last = row;
-    else if (!last || (last->address < address && (last->file != file || last->line != row.line)))
-        lines_push(writer, &writer->rows, LINES_MAX_UNIT_ITEMS, row);
+    if (writer->rows.count) {
+        struct lines_row *last = &writer->rows.items[writer->rows.count - 1];
+        if (last->address == address)
+            *last = row;
+        if (last->address >= address || (last->file == file && last->line == row.line))
+            return;
+    }
+    lines_push(writer, &writer->rows, LINES_MAX_UNIT_ITEMS, row);
 }
 
 static uint8_t *put_number(uint8_t *at, int64_t value, bool is_signed)

@@ -11,6 +11,11 @@
 
 #define LINES_MAX_PART_SIZE (1U << 30)
 #define LINES_MAX_UNIT_ITEMS (16U << 20) /* rows, scopes or ranges */
+#define LINES_STEPS_PER_CHECK 256
+
+struct lines_spending {
+    uint64_t time, memory;
+};
 
 struct lines_scope {
     uint32_t caller; /* a scope, or 0 for a function */
@@ -35,6 +40,8 @@ struct lines_span {
 /* All-zero is an empty one. After a failure, error stays set and calls do nothing. */
 struct lines_writer {
     int error;
+    struct lines_spending limit;
+    unsigned steps;
     struct table string_offsets;
     struct buffer strings, pieces, encoded_rows;
     ARRAY(struct lines_block) blocks;
@@ -46,6 +53,12 @@ struct lines_writer {
     ARRAY(struct lines_span) spans;
     ARRAY(struct lines_row) rows; /* of the current sequence */
 };
+
+/* Allows time and memory in step with the size of a source, from now on. */
+void lines_set_budget(struct lines_writer *writer, uint64_t input_size);
+
+/* Counts small steps of work. False after a failure, such as that the budget is spent. */
+bool lines_may_go_on(struct lines_writer *writer, unsigned steps);
 
 /* These two return a number for what they added, or 0 for NULL and on failure. */
 uint32_t lines_add_string(struct lines_writer *writer, const char *text);

@@ -278,10 +278,14 @@ static void look_before_search(struct jit *jit)
     uint64_t now = now_ns();
     if (follower->searched_ns > now + SEARCH_BURST * SEARCH_INTERVAL)
         return;
+    uint64_t spent_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
     bool is_first = !follower->searched_ns;
     follower->searched_ns =
         (follower->searched_ns > now ? follower->searched_ns : now) + SEARCH_INTERVAL;
     look(jit, is_first, INT64_MAX);
+    /* A process that keeps rewriting a huge map must not make every search slow. */
+    if (jit->follower)
+        jit->follower->searched_ns += (clock_ns(CLOCK_THREAD_CPUTIME_ID) - spent_ns) * 4;
 }
 
 size_t jit_find(struct jit *jit, uint64_t address, struct jit_symbol *found, size_t capacity)

@@ -90,6 +90,19 @@ def test_lines_in_a_stack_after_the_file_is_gone(tmp_path, bpftrace):
     assert re.search(r"middle \(\S*app.c:5\) < outermost \(\S*app.c:6\)", tracer.out)
 
 
+def test_dwarf_that_asks_for_endless_work(tmp_path):
+    """Each of 50,000 units has libdw read the same 50,000 abbreviations again."""
+    source = r'''int main(void) { return 0; }
+        __asm__(".section .debug_line; .byte 0; .section .debug_abbrev; code = 1;"
+                ".rept 50000; .uleb128 code, 0x11, 0, 0, 0; code = code + 1; .endr; .byte 0;"
+                ".section .debug_info;"
+                ".rept 50000; .long 10; .short 4; .long 0; .byte 8; .uleb128 50000; .endr");'''
+    app = build(tmp_path / "app", source)
+    main = re.search(r"(\w+) T main", run("nm", app).stdout)[1]
+    result = run(SYMCACHE, "resolve", "--lines", "--file", app, main)
+    assert result.stdout == "main+0\n" and "past a limit" in result.stderr
+
+
 GO_SOURCE = """package main
 
 import ("fmt"; "runtime")

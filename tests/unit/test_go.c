@@ -21,7 +21,7 @@ static void note_frame_size(uint64_t start, uint64_t end, int64_t size, void *te
 
 static void check_functions(const struct go_table *table)
 {
-    struct go_function first, second;
+    struct go_function first = {0}, second = {0};
     assert_int_equal(go_function_count(table), 2);
     assert_true(go_function_at(table, 0, &first) && go_function_at(table, 1, &second));
     assert_string_equal(first.name, "main.first");

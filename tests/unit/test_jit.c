@@ -231,6 +231,7 @@ TEST(finds_a_removed_map_that_the_process_holds_open)
 {
     end_subject();
     AUTO_CLOSE int fd = open(subject.map, O_WRONLY | O_CREAT, 0600);
+    assert_true(fd >= 0);
     subject.pid = start_child();
     char own_name[sizeof(subject.map)];
     snprintf(own_name, sizeof(own_name), "/tmp/perf-%d.map", subject.pid);
