@@ -164,6 +164,16 @@ static void check_cache(struct checkup *checkup)
         say(checkup, WORKS, "cache", NULL, "%s", path);
 }
 
+static void check_plugin(struct checkup *checkup)
+{
+    char path[PATH_MAX];
+    if (tracer_find_plugin(path))
+        say(checkup, WORKS, "plugin", NULL, "%s", path);
+    else
+        say(checkup, BROKEN, "plugin", "install symcache whole, with its lib directory",
+            "not found beside this program: 'symcache run' will not start");
+}
+
 /* Tools for root are often outside another user's PATH. */
 static bool find_tool(const char *name, char path[PATH_MAX])
 {
@@ -264,6 +274,7 @@ int doctor_command(int argc, char **argv)
         check_unwinding(&checkup);
     }
     check_cache(&checkup);
+    check_plugin(&checkup);
     check_tracers(&checkup);
     return finish_output(checkup.has_failure ? EXIT_FAILURE : EXIT_SUCCESS);
 }

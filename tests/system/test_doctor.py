@@ -19,7 +19,7 @@ def doctor(*wrapper, **settings):
 def test_a_machine_that_can_trace(bpftrace, cache_dir):
     status, checks = doctor()
     assert status == 0
-    for subject in ("BPF", "perf events", "mapped files", "tracefs", "bpftrace"):
+    for subject in ("BPF", "perf events", "mapped files", "tracefs", "plugin", "bpftrace"):
         assert checks[subject][0] == "ok"
     assert checks["cache"] == ("ok", str(cache_dir)) and not cache_dir.exists()
 
@@ -49,6 +49,11 @@ def test_a_cache_directory_that_cannot_be_used(tmp_path):
     (tmp_path / "file").touch()
     verdict, text = doctor(SYMCACHE_DIR=str(tmp_path / "file"))[1]["cache"]
     assert verdict == "note" and str(tmp_path / "file") in text and "SYMCACHE_DIR" in text
+
+
+def test_a_copy_without_its_plugin(tmp_path):
+    result = run(shutil.copy(SYMCACHE, tmp_path), "doctor", check=False)
+    assert result.returncode == 1 and re.search(r"^FAIL +plugin", result.stdout, re.M)
 
 
 def test_a_static_tracer(tmp_path):

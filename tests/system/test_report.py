@@ -135,7 +135,7 @@ def test_the_graph_of_a_gcc_build_zooms_and_searches(browser):
     assert parser.rect["width"] < whole.rect["width"] / 2
     ActionChains(browser).click(parser).perform()
     assert parser.rect["width"] == pytest.approx(whole.rect["width"])
-    browser.find_element("id", "search").send_keys("_cpp_lex")
+    ActionChains(browser).click(browser.find_element("id", "search")).send_keys("_cpp").perform()
     matched = browser.find_element("id", "matched").get_property("textContent")
     assert re.match(r"Matched [1-9]", matched)
 
