@@ -1,6 +1,8 @@
+#include <errno.h>
 #include <fcntl.h>
 #include <libdeflate.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include "base/cleanup.h"
 #include "base/file.h"
@@ -18,6 +20,10 @@ static const struct made_elf forged = {.prefix = "planted", .functions = 2, .bui
 /* What a new store calls the first function of a file that a process in root maps as /app. */
 static void expect_in_root(const char *folder, const char *file, const char *root, const char *name)
 {
+    if (root && syscall(SYS_openat2, -1, NULL, NULL, 0) < 0 && errno == ENOSYS) {
+        print_message("skipped: no openat2 here\n");
+        skip();
+    }
     let_files_settle();
     struct store *store = store_in(folder);
     AUTO_CLOSE int fd = file_open(OWN_ROOT, scratch_path(file));
@@ -92,8 +98,10 @@ TEST(a_forged_build_id_names_only_the_forgery)
 
 TEST(another_users_debug_file_does_not_count)
 {
-    if (geteuid() != 0)
-        skip(); /* only root can give a file away */
+    if (geteuid() != 0) {
+        print_message("skipped: only root can give a file away\n");
+        skip();
+    }
     const char *app = made_elf_file("owner/app", stripped);
     assert_int_equal(chown(made_elf_file("owner/app.debug", forged), NOBODY, NOBODY), 0);
     expect_in_root("owner", "owner/app", NULL, "");
