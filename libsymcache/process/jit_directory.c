@@ -9,20 +9,13 @@
 
 #include "base/cleanup.h"
 #include "base/file.h"
-
-bool jit_may_stall(dev_t device)
-{
-    /* statfs() would ask the server. These have no disk, yet a backing device of their number. */
-    char path[48];
-    snprintf(path, sizeof(path), "/sys/class/bdi/0:%u", minor(device));
-    return major(device) == 0 && !access(path, F_OK);
-}
+#include "base/remote.h"
 
 static bool is_local(int fd)
 {
     struct statx status;
     return !statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &status) &&
-           !jit_may_stall(makedev(status.stx_dev_major, status.stx_dev_minor));
+           !device_is_remote(makedev(status.stx_dev_major, status.stx_dev_minor));
 }
 
 static int open_in_root(int root_fd, const char *path, uint64_t how_to_resolve)

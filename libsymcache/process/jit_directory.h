@@ -1,11 +1,8 @@
-/* The follower runs under the session's lock, so it stays off file systems that can stall. */
+/*
+ * The follower runs under the session's lock, and looks again and again. So unlike file_reach(),
+ * which may wait a second for a FUSE or NFS server, it never asks one.
+ */
 #pragma once
-
-#include <stdbool.h>
-#include <sys/types.h>
-
-/* Whether a server answers for this device's files, as with FUSE and NFS. */
-bool jit_may_stall(dev_t device);
 
 /* An O_PATH descriptor of a local directory inside root_fd, which may be OWN_ROOT; or -1. */
 int jit_open_directory(int root_fd, const char *path);

@@ -8,6 +8,7 @@
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/remote.h"
 #include "process/jit_directory.h"
 
 #define MAX_MAP_SIZE (256ULL << 20)
@@ -192,7 +193,7 @@ static bool is_trusted(const struct jit_file *file, const struct stat *named)
         if (root >= 0)
             close(root);
     }
-    if (S_ISREG(named->st_mode) && named->st_nlink <= 1 && !jit_may_stall(named->st_dev) &&
+    if (S_ISREG(named->st_mode) && named->st_nlink <= 1 && !device_is_remote(named->st_dev) &&
         jit_writer_trusts(file->writer, named->st_uid))
         return true;
     log_once("ignoring %s%s: it is not a plain, local file of the user who runs process %d",

@@ -1,7 +1,5 @@
 """Generated code is named from perf maps and jitdump files, after their writer has gone."""
 
-import os
-import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -165,13 +163,15 @@ def test_java(tmp_path, bpftrace):
 
 
 def test_python(tmp_path, bpftrace):
-    """Debian's Python has no frame pointers, so only samples in a trampoline itself show it."""
+    """Python enters its interpreter from a generated stub that is named for the function."""
     root = WORK / "roots/trixie"
     require((root / "usr/bin/python3").exists(), "no Python 3.12: run scripts/get-other-bpftrace")
     libraries = root / "usr/lib" / run("gcc", "-dumpmachine").stdout.strip()
-    python = os.path.realpath(root / "usr/bin/python3")
-    script = "def called_in_python(): pass\nfor _ in range(10_000_000): called_in_python()"
-    out = sample(tmp_path, bpftrace, "env", f"PYTHONHOME={root}/usr",
-                 next(libraries.glob("ld-linux*")), "--library-path", libraries, python,
-                 "-X", "perf", "-c", script)
-    assert re.search(r"py::called_in_python:<string>\+\d", out)
+    python = shutil.copy(root / "usr/bin/python3", tmp_path)
+    probe = f'uprobe:{python}:_PyEval_EvalFrameDefault {{ @[usym(*reg("sp"))] = count(); }}'
+    script = "import os\ndef called_in_python(): print(os.getpid())\ncalled_in_python()"
+    with trace(tmp_path, bpftrace, probe) as tracer:
+        pid = run("env", f"PYTHONHOME={root}/usr", next(libraries.glob("ld-linux*")),
+                  "--library-path", libraries, python, "-X", "perf", "-c", script).stdout.strip()
+    Path(f"/tmp/perf-{pid}.map").unlink()
+    assert "@[py::called_in_python:<string>]: 1" in tracer.out

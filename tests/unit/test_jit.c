@@ -6,6 +6,7 @@
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
@@ -64,8 +65,17 @@ static int tear_down(__attribute__((unused)) void **state)
     return 0;
 }
 
+static void require_openat2(void)
+{
+    if (syscall(SYS_openat2, -1, NULL, NULL, 0) < 0 && errno == ENOSYS) {
+        print_message("skipped: no openat2 here\n");
+        skip();
+    }
+}
+
 static void follow(void)
 {
+    require_openat2();
     subject.jit = jit_follow(subject.watch, subject.pid, 0);
     assert_non_null(subject.jit);
 }
@@ -244,6 +254,7 @@ TEST(finds_a_removed_map_that_the_process_holds_open)
 
 TEST(reads_the_map_of_a_process_that_is_gone)
 {
+    require_openat2();
     int pid = subject.pid;
     uint64_t started_ns = clock_ns(CLOCK_REALTIME) - SECOND;
     append("1000 10 brief\n");
@@ -256,6 +267,7 @@ TEST(reads_the_map_of_a_process_that_is_gone)
 
 TEST(distrusts_the_map_of_a_later_process)
 {
+    require_openat2();
     append("1000 10 later\n");
     make_older(-1);
     subject.jit = jit_follow(subject.watch, subject.pid, clock_ns(CLOCK_REALTIME) - 60 * SECOND);
@@ -312,6 +324,7 @@ static void stall_own_tmp(void)
 
 TEST(stays_off_a_file_system_that_stalls)
 {
+    require_openat2();
     int pid = fork(), status;
     if (!pid)
         stall_own_tmp();
@@ -338,6 +351,7 @@ TEST(refuses_a_huge_map)
 
 TEST(holds_few_descriptors)
 {
+    require_openat2();
     struct rlimit usual, low;
     getrlimit(RLIMIT_NOFILE, &usual);
     low = (struct rlimit){64, usual.rlim_max};
