@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "object/elf.h"
+#include "object/prefault.h"
 
 #ifndef ELFCOMPRESS_ZSTD
 #define ELFCOMPRESS_ZSTD 2
@@ -26,6 +27,7 @@ int elf_file_read(struct elf_file *elf, uint64_t offset, void *data, size_t size
 {
     if (!holds(elf, offset, size))
         return -EBADMSG;
+    prefault(data, size);
     int error = file_read_at(elf->fd, data, size, offset);
     return note_passing(elf, error == -ENODATA ? -ESTALE : error);
 }

@@ -1,5 +1,6 @@
 #include <errno.h>
 
+#include "object/prefault.h"
 #include "object/symbols.h"
 
 enum {
@@ -37,6 +38,7 @@ static inline __attribute__((always_inline)) void radix_sort(void *items, size_t
     if (is_sorted)
         return;
     uint8_t *from = items, *to = from + count * item_size;
+    prefault(to, count * item_size);
     for (unsigned shift = first_bit; shift < 64 && varying >> shift; shift += RADIX_BITS) {
         uint32_t places[RADIX + 1] = {0};
         for (size_t i = 0; i < count; i++)

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "base/file.h"
+#include "object/prefault.h"
 #include "object/size_limit.h"
 #include "object/string_table.h"
 
@@ -147,6 +148,7 @@ int symbols_add_table(struct symbol_list *list, struct elf_file *elf, const stru
     list->name_sources++;
     struct table_reader reader = {elf, table, names, memchr(names, '@', table->names_size)};
 
+    prefault(list->symbols.items + list->symbols.count, table->count * sizeof(struct symbol));
     for (size_t first = 0; first < table->count; first += BATCH_SYMBOLS) {
         size_t count = table->count - first < BATCH_SYMBOLS ? table->count - first : BATCH_SYMBOLS;
         if ((error = elf_file_read(elf, table->offset + first * entry_size, batch->entries,

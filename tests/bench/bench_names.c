@@ -62,8 +62,11 @@ int main(int argc, char **argv)
            heap_in_use() - heap_before, symbol.name);
 
     uint64_t length = (uint64_t)(strtod(argv[2], NULL) * SECOND), lookups = 0, named = 0, spent;
+    start = clock_ns(CLOCK_THREAD_CPUTIME_ID);
     for (size_t i = 0; length && i < addresses.count; i++) /* bcc reads each name on first use */
         resolve(cache, addresses.items[i], &symbol);
+    printf("\"first_pass_seconds\": %.6f, ",
+           (double)(clock_ns(CLOCK_THREAD_CPUTIME_ID) - start) / SECOND);
     start = clock_ns(CLOCK_THREAD_CPUTIME_ID);
     for (size_t at = 0; (spent = clock_ns(CLOCK_THREAD_CPUTIME_ID) - start) < length;) {
         for (size_t i = 0; i < 4096; i++, lookups++) {

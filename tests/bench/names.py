@@ -55,16 +55,19 @@ def compare_with_bcc(library, cache):
         for kind, results in rates.items():
             result = measure(library, addresses, 1, kind != "bcc" and cache)
             assert result["named"] == result["lookups"], (kind, result)
-            results.append(result["lookups"] / result["seconds"])
+            results.append((len(addresses) / result["first_pass_seconds"],
+                            result["lookups"] / result["seconds"]))
 
     def row(what, kind, field, unit, scale=1):
         ours, theirs = (statistics.median(run[field] for run in runs[k]) / scale
                         for k in (kind, "bcc"))
         print(f"{what:28} {ours:10.2f} {unit:3} bcc {theirs:8.2f}  ratio {ours / theirs:.3f}")
 
-    ours, theirs = (statistics.median(rates[kind]) / 1000 for kind in ("warm", "bcc"))
-    print(f"{library}\n{'random lookups':28} {ours:10.0f} k/s bcc {theirs:8.0f}  "
-          f"ratio {ours / theirs:.0f}")
+    print(library)
+    for column, what in enumerate(["lookups, the first 100,000", "lookups, from then on"]):
+        ours, theirs = (statistics.median(rate[column] for rate in rates[kind]) / 1000
+                        for kind in ("warm", "bcc"))
+        print(f"{what:28} {ours:10.0f} k/s bcc {theirs:8.0f}  ratio {ours / theirs:.0f}")
     row("start of recording, once", "warm", "start_ms", "ms")
     row("first name, warm", "warm", "first_ms", "ms")
     row("heap after it", "warm", "heap", "KiB", 1024)

@@ -1,6 +1,7 @@
 """Names from real files, as compilers, linkers and strip leave them."""
 
 import lzma
+import os
 import random
 import re
 import shutil
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from elf_support import build_id, resolve, split_debug, symbols
-from support import SYMCACHE, build, program, require, run
+from support import SYMCACHE, Paused, build, program, require, run
 
 LIBRARY = r"""
 int table[10] = {1};
@@ -155,6 +156,36 @@ def test_debuglink(tmp_path, flags):
     other = LIBRARY.replace("local_one", "other_one").replace('"x"', '"y"')
     split_debug(build(tmp_path / "other", other, *flags), debug)
     assert resolve(app, address)[0].startswith("[app+")
+
+
+def test_debug_file_inside_a_container(tmp_path):
+    require(os.geteuid() == 0, "chroot needs root")
+    app = program(tmp_path / "root/app", "boxed", "-static", then="pause_here();")
+    address, name = symbols(app)["boxed_inner"][0], build_id(app)
+    split_debug(app, tmp_path / f"root/usr/lib/debug/.build-id/{name[:2]}/{name[2:]}.debug")
+    paused = Paused("chroot", tmp_path / "root", "/app")
+    answer = run(SYMCACHE, "resolve", "--pid", paused.pid, f"{address:x}").stdout
+    paused.finish()
+    assert answer == "boxed_inner+0\n"
+    assert resolve(app, address)[0].startswith("[app+")
+
+
+@pytest.mark.parametrize("flags", [[], ["-m32"]], ids=["64", "32"])
+def test_vdso(tmp_path, flags):
+    app = build(tmp_path / "app", """
+        #include <dlfcn.h>
+        int main(void) {
+            void *vdso = dlopen(sizeof(long) == 4 ? "linux-gate.so.1" : "linux-vdso.so.1",
+                                RTLD_NOW | RTLD_NOLOAD);
+            printf(".%p\\n", dlsym(vdso, "__vdso_time"));
+            fflush(stdout);
+            return getchar() == EOF;
+        }""", *flags)
+    paused = Paused(app)
+    address = paused.process.stdout.readline().decode().strip()
+    answer = run(SYMCACHE, "resolve", "--pid", paused.pid, address).stdout
+    paused.finish()
+    assert answer in ("time+0\n", "__vdso_time+0\n")
 
 
 def add_minidebuginfo(path, packed):
