@@ -10,6 +10,7 @@
 
 enum {
     MAX_LINK_SECTION_SIZE = 2 * PATH_MAX,
+    MAX_ANCESTORS = 12,
     CRC_BLOCK_SIZE = 1 << 16,
 };
 
@@ -155,6 +156,22 @@ static void try_debug_directories(struct search *search, const char *debug_path)
                             DEFAULT_DEBUG_DIRECTORY, strlen(DEFAULT_DEBUG_DIRECTORY));
 }
 
+/* A chroot or an unpacked image, seen from outside, has its debug directory above the file. */
+static void try_ancestors(struct search *search)
+{
+    char id[BUILD_ID_TEXT_SIZE];
+    build_id_format(&search->reference->build_id, id);
+    int tried = 0;
+    for (int end = search->directory_length - 1; id[0] && end > 0 && tried < MAX_ANCESTORS; end--) {
+        if (search->directory[end] != '/')
+            continue;
+        try_path(search, (struct place){search->source->root_fd, false},
+                 "%.*s" DEFAULT_DEBUG_DIRECTORY "/.build-id/%.2s/%s.debug", end, search->directory,
+                 id, id + 2);
+        tried++;
+    }
+}
+
 static void set_directory(struct search *search, const char *path)
 {
     search->directory = path;
@@ -174,6 +191,8 @@ struct elf_file *debugfile_find(const struct debug_reference *reference,
         try_path(&search, beside, "%.*s.debug/%s", search.directory_length, search.directory,
                  reference->link);
     }
+    if (source && search.directory)
+        try_ancestors(&search);
     return search.found;
 }
 

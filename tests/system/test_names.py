@@ -158,16 +158,20 @@ def test_debuglink(tmp_path, flags):
     assert resolve(app, address)[0].startswith("[app+")
 
 
-def test_debug_file_inside_a_container(tmp_path):
+@pytest.mark.parametrize("kind", ["chroot", "own mounts"])
+def test_debug_file_inside_a_container(tmp_path, kind):
     require(os.geteuid() == 0, "chroot needs root")
     app = program(tmp_path / "root/app", "boxed", "-static", then="pause_here();")
     address, name = symbols(app)["boxed_inner"][0], build_id(app)
     split_debug(app, tmp_path / f"root/usr/lib/debug/.build-id/{name[:2]}/{name[2:]}.debug")
-    paused = Paused("chroot", tmp_path / "root", "/app")
+    if kind == "chroot":
+        paused = Paused("chroot", tmp_path / "root", "/app")
+    else:
+        paused = Paused("unshare", "-m", "sh", "-ec", """mkdir box; mount -t tmpfs tmpfs box
+            mv root/* box; cd box; mkdir old; pivot_root . old; exec /app""", cwd=tmp_path)
     answer = run(SYMCACHE, "resolve", "--pid", paused.pid, f"{address:x}").stdout
     paused.finish()
     assert answer == "boxed_inner+0\n"
-    assert resolve(app, address)[0].startswith("[app+")
 
 
 @pytest.mark.parametrize("flags", [[], ["-m32"]], ids=["64", "32"])
