@@ -30,7 +30,9 @@
 #define PLACE_IS_RETURN (1ULL << 48)
 #define PLACE_FILE(place) ((__u16)((place) >> 32))
 #define PLACE_OFFSET(place) ((__u32)(place))
-#define TRUNCATED_FRAME (~0ULL)
+
+/* The last user address, whose page is never mapped. bpftrace 0.27 has its own use for -1. */
+#define TRUNCATED_FRAME 0x7fffffffffffULL
 
 struct frame {
     __u64 address;
@@ -105,7 +107,7 @@ struct shared {
     __u32 next_token;
     __u32 deferred_count; /* in this second */
     __u64 deferred_second;
-    __u64 ends[END_COUNTERS];         /* from WALK_DEFERRED on */
+    __u64 ends[END_COUNTERS];           /* from WALK_DEFERRED on */
     __u64 recent_tokens[RECENT_TOKENS]; /* a stack's hash, with its token in the low bits */
     struct file_slot files[MAX_FILES];
 };

@@ -80,9 +80,13 @@ static int describe_functions(struct attempt *attempt, const union bpf_attr *ori
     attempt->btf = count ? copy_btf(original->prog_btf_fd) : btf__new_empty();
     if (!attempt->btf)
         return -errno;
-    for (size_t i = 0; i < count; i++)
-        memcpy(&attempt->functions[i], described + i * original->func_info_rec_size,
-               sizeof(struct bpf_func_info));
+    for (size_t i = 0; i < count; i++) {
+        struct bpf_func_info *function = &attempt->functions[i];
+        memcpy(function, described + i * original->func_info_rec_size, sizeof(*function));
+        if (function->insn_off >= original->insn_cnt)
+            return -EINVAL;
+        function->insn_off = attempt->spliced.moved[function->insn_off];
+    }
 
     int number_type = btf__add_int(attempt->btf, "long", sizeof(long), BTF_INT_SIGNED);
     uint32_t starts[MAX_FUNCTIONS];
@@ -91,7 +95,8 @@ static int describe_functions(struct attempt *attempt, const union bpf_attr *ori
                                          original->insn_cnt, starts, MAX_FUNCTIONS);
     int error = number_type < 0 ? number_type : untyped < 0 ? untyped : 0;
     for (int i = 0; i < untyped && !error; i++) {
-        struct walker_function function = {.start = starts[i], .name = "function"};
+        struct walker_function function = {.start = attempt->spliced.moved[starts[i]],
+                                           .name = "function"};
         /* The kernel shows a program under its first function's name. */
         if (i == 0 && isalpha((unsigned char)original->prog_name[0]))
             memcpy(function.name, original->prog_name, sizeof(original->prog_name));
@@ -105,6 +110,8 @@ static int describe_functions(struct attempt *attempt, const union bpf_attr *ori
 static int prepare(struct attempt *attempt, const struct walker_code *walker,
                    const union bpf_attr *original)
 {
+    if (original->core_relo_cnt)
+        return -ENOTSUP;
     int result = splice_program(walker, (const struct bpf_insn *)(uintptr_t)original->insns,
                                 original->insn_cnt, &attempt->spliced);
     if (result >= 0)
@@ -180,6 +187,6 @@ long load_with_walker(const struct walker_code *walker, union bpf_attr *attr, un
             explain(attempt, !error, refusal);
     }
     btf__free(attempt->btf);
-    free(attempt->spliced.instructions.items);
+    spliced_free(&attempt->spliced);
     return result;
 }

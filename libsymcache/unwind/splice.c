@@ -1,10 +1,13 @@
 #include "unwind/splice.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define CALL (BPF_JMP | BPF_CALL)
 #define LOAD_64 (BPF_LD | BPF_IMM | BPF_DW)
+#define LONG_JUMP (BPF_JMP32 | BPF_JA)
+#define JUMP_THROUGH_TABLE (BPF_JMP | BPF_JA | BPF_X)
 #define NOT_PLACED 0
 
 static bool refers_to_function(const struct bpf_insn *instruction)
@@ -95,30 +98,100 @@ static bool is_stack_helper(const struct bpf_insn *instruction)
            (instruction->imm == BPF_FUNC_get_stackid || instruction->imm == BPF_FUNC_get_stack);
 }
 
+bool calls_get_stack(const struct bpf_insn *program, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (is_stack_helper(&program[i]) && program[i].imm == BPF_FUNC_get_stack)
+            return true;
+    }
+    return false;
+}
+
+static bool is_jump(const struct bpf_insn *instruction)
+{
+    uint8_t class = BPF_CLASS(instruction->code), operation = BPF_OP(instruction->code);
+    return (class == BPF_JMP || class == BPF_JMP32) && operation != BPF_CALL &&
+           operation != BPF_EXIT;
+}
+
+/* Keeps a copied instruction's target, which has moved as it has. */
+static int retarget(const struct spliced *spliced, const struct bpf_insn *program, size_t count,
+                    size_t position)
+{
+    const struct bpf_insn *old = &program[position];
+    if (!refers_to_function(old) && !is_jump(old))
+        return 0;
+    if (old->code == JUMP_THROUGH_TABLE)
+        return -ENOTSUP;
+    bool is_long = refers_to_function(old) || old->code == LONG_JUMP;
+    int64_t target = (int64_t)position + 1 + (is_long ? old->imm : old->off);
+    if (target < 0 || target >= (int64_t)count)
+        return -EINVAL;
+    int64_t distance = (int64_t)spliced->moved[target] - spliced->moved[position] - 1;
+    struct bpf_insn *copy = &spliced->instructions.items[spliced->moved[position]];
+    if (is_long)
+        copy->imm = distance;
+    else if (distance >= INT16_MIN && distance <= INT16_MAX)
+        copy->off = distance;
+    else
+        return -E2BIG;
+    return 0;
+}
+
+/*
+ * The program still calls the helper itself for a kernel stack, which would otherwise gain the
+ * stand-in's frame. Where the flags are constant, the verifier drops the other half.
+ */
+static void write_choice(struct bpf_insn *choice, const struct bpf_insn *call)
+{
+    choice[0] =
+        (struct bpf_insn){.code = BPF_JMP | BPF_JSET | BPF_K,
+                          .dst_reg = call->imm == BPF_FUNC_get_stack ? BPF_REG_4 : BPF_REG_3,
+                          .imm = BPF_F_USER_STACK,
+                          .off = 2};
+    choice[1] = *call;
+    choice[2] = (struct bpf_insn){.code = BPF_JMP | BPF_JA, .off = 1};
+    choice[3] = (struct bpf_insn){.code = CALL, .src_reg = BPF_PSEUDO_CALL};
+}
+
 int splice_program(const struct walker_code *walker, const struct bpf_insn *program, size_t count,
                    struct spliced *spliced)
 {
     *spliced = (struct spliced){0};
     if (count == 0 || count > MAX_PROGRAM_SIZE)
         return -E2BIG;
-    if (!array_reserve(&spliced->instructions, count))
+    if (!(spliced->moved = calloc(count, sizeof(*spliced->moved))))
         return -ENOMEM;
-    memcpy(spliced->instructions.items, program, count * sizeof(*program));
-    spliced->instructions.count = count;
-
-    /* The stand-ins test the flags, and hand requests for kernel stacks on to the helper. */
-    struct linker linker = {.walker = walker, .spliced = spliced};
-    int changed = 0;
     for (size_t i = 0; i < count; i++) {
-        if (!is_stack_helper(&program[i]))
-            continue;
-        spliced->instructions.items[i].src_reg = BPF_PSEUDO_CALL;
-        int error =
-            link_to(&linker, i,
-                    program[i].imm == BPF_FUNC_get_stack ? walker->get_stack : walker->get_stackid);
-        if (error)
-            return error;
-        changed++;
+        if (!array_reserve(&spliced->instructions, CHOICE_SIZE))
+            return -ENOMEM;
+        spliced->moved[i] = spliced->instructions.count;
+        struct bpf_insn *copy = &spliced->instructions.items[spliced->moved[i]];
+        if (is_stack_helper(&program[i]))
+            write_choice(copy, &program[i]);
+        else
+            *copy = program[i];
+        spliced->instructions.count += is_stack_helper(&program[i]) ? CHOICE_SIZE : 1;
     }
-    return changed;
+
+    struct linker linker = {.walker = walker, .spliced = spliced};
+    int changed = 0, error = 0;
+    for (size_t i = 0; i < count && !error; i++) {
+        if (is_stack_helper(&program[i])) {
+            error = link_to(&linker, spliced->moved[i] + CHOICE_SIZE - 1,
+                            program[i].imm == BPF_FUNC_get_stack ? walker->get_stack
+                                                                 : walker->get_stackid);
+            changed++;
+        } else {
+            error = retarget(spliced, program, count, i);
+        }
+    }
+    return error ? error : changed;
+}
+
+void spliced_free(struct spliced *spliced)
+{
+    free(spliced->instructions.items);
+    free(spliced->moved);
+    *spliced = (struct spliced){0};
 }

@@ -1,6 +1,6 @@
 /*
- * Points a program's calls of the user-stack helpers at the walker's stand-ins, which it
- * appends. No instruction of the program moves. Makes no system calls.
+ * Turns each call of a stack helper in a program into a choice between that helper and, for a user
+ * stack, the walker's stand-in, which it appends. Makes no system calls.
  */
 #pragma once
 
@@ -10,6 +10,7 @@
 
 #define MAX_PROGRAM_SIZE 1000000 /* instructions, as in the kernel */
 #define MAX_WALKER_FUNCTIONS 32
+#define CHOICE_SIZE 4
 
 struct walker_function {
     uint32_t start;
@@ -29,13 +30,17 @@ struct walker_code {
 
 struct spliced {
     ARRAY(struct bpf_insn) instructions;
+    uint32_t *moved; /* the new position of each of the program's */
     struct walker_function appended[MAX_WALKER_FUNCTIONS]; /* with their new starts */
     size_t appended_count;
 };
 
-/* Returns how many calls it changed, or -errno. Free the instructions in any case. */
+bool calls_get_stack(const struct bpf_insn *program, size_t count);
+
+/* Returns how many calls it changed, or -errno. Free the result in any case. */
 int splice_program(const struct walker_code *walker, const struct bpf_insn *program, size_t count,
                    struct spliced *spliced);
+void spliced_free(struct spliced *spliced);
 
 /*
  * Stores where a program's functions start, in order, and returns their number. -E2BIG if there

@@ -12,6 +12,7 @@
 #include "unwind/table.h"
 
 #define KERNEL_MINOR_BITS 20
+#define TYPICAL_TABLE_SIZE (64 << 10)
 
 /* All 64-bit processes have the vDSO that we have. Its section headers come last. */
 static void compile_vdso(struct buffer *table)
@@ -175,6 +176,12 @@ static void retry_missing(struct supply *supply, struct mapped_file *file)
             supply->missing.items[i] = supply->missing.items[--supply->missing.count];
         }
     }
+}
+
+bool supply_has_spare_room(struct supply *supply)
+{
+    LOCK_SCOPE(&supply->lock);
+    return arena_has_spare_room(&supply->arena, TYPICAL_TABLE_SIZE);
 }
 
 void supply_ahead(struct supply *supply, struct mapped_file *file)

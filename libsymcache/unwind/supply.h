@@ -33,5 +33,7 @@ struct mapped_file *supply_file(struct supply *supply, uint32_t number);
 /* A find_table_fn, with the supply as its context. Gives the table to the walker too. */
 uint32_t supply_table(uint32_t number, struct bytes *table, void *context);
 
+bool supply_has_spare_room(struct supply *supply);
+
 /* Gives the walker a table that it has not asked for, if there is room to spare. */
 void supply_ahead(struct supply *supply, struct mapped_file *file);

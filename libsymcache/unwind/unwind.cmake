@@ -26,6 +26,7 @@ add_custom_command(
   DEPENDS unwind/walker.bpf.c ${walker_headers}
   VERBATIM)
 
-target_sources(symcache_objects PRIVATE unwind/walker.c unwind/load.c unwind/supply.c)
+target_sources(symcache_objects PRIVATE unwind/walker.c unwind/load.c unwind/supply.c
+               unwind/service.c)
 set_source_files_properties(unwind/walker.c PROPERTIES OBJECT_DEPENDS ${walker_object}
                             COMPILE_DEFINITIONS WALKER_OBJECT="${walker_object}")

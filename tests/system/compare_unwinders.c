@@ -4,8 +4,8 @@
  * walker took as it left the CPU with libdw's. Prints each difference, then the counts:
  *   same       every frame is equal
  *   truncated  ours ends in the mark, and is equal up to it
- *   unjudged   equal up to a frame that libdw has no FDE for, and so guesses at; each of
- *              our frames after that one follows a call
+ *   unjudged   equal up to a frame where libdw reports an error, or has no FDE and so guesses;
+ *              each of our frames after that one follows a call
  *   different  anything else
  */
 #include <bpf/bpf.h>
@@ -23,10 +23,16 @@
 #include "symcache.h"
 
 #define DEPTH 127
-#define TRUNCATED UINT64_MAX
+#define TRUNCATED 0x7fffffffffff
 #define LONGEST_RUN_US 400
 
-enum verdict { SAME, TRUNCATED_EARLY, UNJUDGED, DIFFERENT, VERDICT_COUNT };
+enum verdict {
+    SAME,
+    TRUNCATED_EARLY,
+    UNJUDGED,
+    DIFFERENT,
+    VERDICT_COUNT
+};
 static const char *const verdicts[] = {"same", "truncated", "unjudged", "different"};
 
 struct watch {
@@ -132,13 +138,15 @@ static void read_theirs(pid_t pid, Dwfl *dwfl, struct stack *stack)
     if (dwfl_pid(dwfl) < 0)
         check(-abs(dwfl_linux_proc_attach(dwfl, pid, true)), "libdw's attach");
     stack->trusted = DEPTH + 1;
-    dwfl_getthread_frames(dwfl, pid, add_their_frame, stack);
+    if (dwfl_getthread_frames(dwfl, pid, add_their_frame, stack) < 0 && stack->trusted > DEPTH)
+        stack->trusted = stack->count;
 }
 
 static int find_no_debug_file(Dwfl_Module *module, void **data, const char *name, Dwarf_Addr base,
                               const char *path, const char *link, GElf_Word crc, char **found)
 {
-    (void)module, (void)data, (void)name, (void)base, (void)path, (void)link, (void)crc, (void)found;
+    (void)module, (void)data, (void)name, (void)base, (void)path, (void)link, (void)crc,
+        (void)found;
     return -1;
 }
 
@@ -240,7 +248,8 @@ int main(int argc, char **argv)
     struct symcache_options options = {.size = sizeof(options), .flags = SYMCACHE_WITH_UNWIND};
     check(symcache_open(&options, &session), "open");
     attach();
-    const Dwfl_Callbacks callbacks = {.find_elf = dwfl_linux_proc_find_elf, .find_debuginfo = find_no_debug_file};
+    const Dwfl_Callbacks callbacks = {.find_elf = dwfl_linux_proc_find_elf,
+                                      .find_debuginfo = find_no_debug_file};
     while (left > 0) {
         pid_t pid = start(argv + 3);
         Dwfl *dwfl = dwfl_begin(&callbacks);

@@ -1,0 +1,229 @@
+"""Each kind of frame that the walker must get through, in the kernel and in user space."""
+
+import shutil
+
+import pytest
+
+from patched import environment
+from support import SPOT_BASE, SPOT_PROBE, Paused, build, calls, require, run, without_offsets
+from unwound import ONLY_X86_64, TRUNCATED, bare, stacks_in, unwinding
+
+pytestmark = ONLY_X86_64
+
+SHAPES = r"""
+    #include <alloca.h>
+    KEEP void spot(int number) { SPOT(number); }
+    KEEP void use(void *pointer) { NO_TAIL_CALL(); }
+
+    KEEP void with_alloca(int size) { use(alloca(size)); spot(1); }
+    KEEP void realigned(int size, int b, int c, int d, int e, int f, int on_stack) {
+        _Alignas(256) char aligned[256], variable[size];
+        use(aligned), use(variable), use(&on_stack), with_alloca(size), spot(2);
+    }
+    KEEP void huge(void) { char array[100000]; use(array); spot(3); }
+
+    KEEP int compare(const void *a, const void *b) { spot(4); return 0; }
+    KEEP void sorter(void) { qsort((int[2]){0}, 2, sizeof(int), compare); }
+
+    /* The signal arrives at the first instruction of a function. */
+    void trapped(void);
+    __asm__(".text; .type before,@function; before: .cfi_startproc; push %rax;"
+            ".cfi_def_cfa_offset 16; nop; .cfi_endproc; .size before,.-before;"
+            ".type trapped,@function; trapped: .cfi_startproc; ud2; ret; .cfi_endproc;"
+            ".size trapped,.-trapped");
+    KEEP void handler(int signal, siginfo_t *info, void *context) {
+        spot(5);
+        ((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP] += 2;
+    }
+
+    KEEP void *thread(void *unused) { spot(6); return NULL; }
+    KEEP void recurse(int depth) { depth ? recurse(depth - 1) : spot(7); }
+
+    KEEP void called_by_jit(void) { spot(8); }
+    KEEP void run_jit(void) {
+        static const char code[] = "\x55\x48\x89\xe5\xff\xd7\x5d\xc3";
+        void *page = mmap(0, 4096, 7, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        ((void (*)(void (*)(void)))memcpy(page, code, sizeof(code)))(called_by_jit);
+    }
+
+    /* No CFI, and a frame pointer that leads to a plausible frame which is not its caller's. */
+    void undescribed(void);
+    KEEP void called_by_undescribed(void) { spot(9); }
+    __asm__(".text; .p2align 4; .type undescribed,@function; undescribed: push %rbp;"
+            "lea sorter+1(%rip),%rax; push %rax; push %rax; lea (%rsp),%rbp;"
+            "call called_by_undescribed; add $16,%rsp; pop %rbp; ret;"
+            ".size undescribed,.-undescribed");
+
+    KEEP __attribute__((noreturn)) void last(void) { spot(10); nap(); _exit(0); }
+    KEEP void ends_with_call(void) { last(); }
+
+    int main(int argc, char **argv) {
+        pthread_t id;
+        if (argc > 1) pause_here();
+        realigned(argc * 64, 0, 0, 0, 0, 0, 0), huge(), sorter();
+        sigaction(SIGILL, &(struct sigaction){.sa_sigaction = handler, .sa_flags = SA_SIGINFO}, 0);
+        trapped();
+        pthread_create(&id, NULL, thread, NULL), pthread_join(id, NULL);
+        recurse(100), run_jit(), undescribed(), ends_with_call();
+    }
+"""
+ANY = ...
+EXPECTED = {
+    1: ["spot", "with_alloca", "realigned", "main", ANY, "_start"],
+    2: ["spot", "realigned", "main", ANY, "_start"],
+    3: ["spot", "huge", "main", ANY, "_start"],
+    4: ["spot", "compare", ANY, "sorter", "main", ANY, "_start"],
+    5: ["spot", "handler", ANY, "trapped", "main", ANY, "_start"],
+    6: ["spot", "thread", ANY],
+    7: ["spot", *["recurse"] * 101, "main", ANY, "_start"],
+    8: ["spot", "called_by_jit", ANY, "run_jit", "main", ANY, "_start"],
+    9: ["spot", "called_by_undescribed", "undescribed", TRUNCATED],
+    10: ["spot", "last", "ends_with_call", "main", ANY, "_start"],
+}
+
+
+def matches(names, pattern):
+    """ANY stands for one to four frames of libc or generated code."""
+    if not pattern or not names:
+        return not pattern and not names
+    if pattern[0] is ANY:
+        return any(TRUNCATED not in names[:n] and matches(names[n:], pattern[1:])
+                   for n in range(1, min(4, len(names)) + 1))
+    return names[0] == pattern[0] and matches(names[1:], pattern[1:])
+
+
+def assert_shapes(tracer, count):
+    for spot, pattern in EXPECTED.items():
+        stacks = tracer.stacks(spot)
+        assert sum(n for _, n in stacks) == count, tracer.out + tracer.err
+        for frames, _ in stacks:
+            assert matches(without_offsets(frames), pattern), (spot, frames)
+
+
+def test_shapes_in_a_running_process_and_in_new_files(tmp_path, each_bpftrace):
+    running = Paused(bare(tmp_path / "running", SHAPES), "wait")
+    fresh = [bare(tmp_path / "static", SHAPES, "-static"),
+             bare(tmp_path / "debug_frame", SHAPES, "-g", "-fno-asynchronous-unwind-tables",
+                  "-no-pie")]
+    with unwinding(tmp_path, each_bpftrace) as tracer:
+        running.finish()
+        for path in fresh:
+            run(path)
+    assert_shapes(tracer, 3)
+    assert "3 in code without unwind information" in tracer.err
+
+
+def test_musl_has_no_cfi_in_its_signal_return(tmp_path, bpftrace):
+    require(shutil.which("musl-gcc"), "musl-tools is not installed")
+    path = bare(tmp_path / "musl", """
+        KEEP void handler(int signal) { SPOT(0); }
+        KEEP void crash(void) { __asm__ volatile("int3; nop"); }
+        int main(void) { signal(SIGTRAP, handler); crash(); nap(); }
+    """, "-static", compiler="musl-gcc")
+    with unwinding(tmp_path, bpftrace) as tracer:
+        run(path)
+    assert tracer.names()[:4] == ["handler", "__restore_rt", "crash", "main"]
+
+
+def test_go_leaves_and_prologues(tmp_path, bpftrace):
+    require(shutil.which("go"), "golang-go is not installed")
+    (tmp_path / "main.go").write_text("""package main
+        import "time"
+        //go:noinline
+        func leaf(n int) (sum int) { for i := 0; i < n; i++ { sum += i * i }; return }
+        //go:noinline
+        func middle(n int) int { return leaf(n) + 1 }
+        func main() {
+            for start := time.Now(); time.Since(start) < 400*time.Millisecond; { middle(20) }
+        }""")
+    path = tmp_path / "gospin"
+    run("go", "build", "-ldflags=-s -w", "-o", path, "main.go", cwd=tmp_path)
+    name = f"go{SPOT_BASE:x}"
+    script = f'profile:hz:2000 /comm == "{name}"/ {{ @[ustack] = count(); }}'
+    with unwinding(tmp_path, bpftrace, script) as tracer:
+        run(path.rename(tmp_path / name))
+    stacks = [names for names, _ in stacks_in(tracer.out) if names]
+    whole = ["main.leaf", "main.middle", "main.main", "runtime.main", "runtime.goexit"]
+    tops = {names[0] for names in stacks}
+    assert {"main.leaf", "main.middle"} <= tops, tracer.out
+    for names in stacks:
+        if names[0] in whole[:3]:
+            assert names == whole[whole.index(names[0]):]
+
+
+def test_probes_at_entry_and_return(tmp_path, each_bpftrace):
+    path = bare(tmp_path / "probed", calls("probed") + "int main(void) { probed_outer(); nap(); }")
+    script = f"""
+        uprobe:{path}:probed_inner {{ @entry[ustack] = count(); }}
+        uretprobe:{path}:probed_inner, uretprobe:{path}:probed_outer {{ @left[ustack] = count(); }}
+        uretprobe:{path}:main {{ @done = count(); }}
+        {SPOT_PROBE} {{ @inside[ustack] = count(); }}"""
+    with unwinding(tmp_path, each_bpftrace, script) as tracer:
+        run(path)
+    whole = ["probed_inner", "probed_outer", "main", ANY, "_start"]
+    for name, patterns in {"entry": [whole], "inside": [whole],
+                           "left": [whole[2:], whole[1:]]}.items():
+        stacks = sorted((names for names, _ in stacks_in(tracer.out, name)), key=len)
+        assert len(stacks) == len(patterns), tracer.out + tracer.err
+        assert all(map(matches, stacks, patterns)), (name, stacks)
+
+
+@pytest.mark.parametrize("linker", ["bfd", "lld"])
+def test_every_instruction_of_a_short_process(tmp_path, bpftrace, linker):
+    """Single steps pass the loader, the start files, lazy binding, the vDSO, vfork and clone."""
+    require(shutil.which(f"ld.{linker}"), f"ld.{linker} is not installed")
+    path = bare(tmp_path / "stepped", """
+        #include <time.h>
+        KEEP void *thread(void *unused) { return NULL; }
+        int main(void) {
+            pthread_t id;
+            clock_gettime(CLOCK_MONOTONIC, &(struct timespec){0});
+            if (vfork() == 0) _exit(0);
+            return pthread_create(&id, NULL, thread, NULL) || pthread_join(id, NULL);
+        }
+    """, f"-fuse-ld={linker}", "-Wl,-z,lazy")
+    stepper = build(tmp_path / "stepper", """
+        #include <sys/ptrace.h>
+        int main(int argc, char **argv) {
+            int status, child = fork();
+            if (child == 0) {
+                pause_here();
+                ptrace(PTRACE_TRACEME, 0, 0, 0);
+                execv(argv[1], argv + 1);
+            }
+            for (long step = 0; waitpid(child, &status, 0) > 0 && WIFSTOPPED(status); step++) {
+                if (step == 0) nap();
+                ptrace(PTRACE_SINGLESTEP, child, 0, 0);
+            }
+            return status != 0;
+        }
+    """)
+    process = Paused(stepper, path)
+    child = int(open(f"/proc/{process.pid}/task/{process.pid}/children").read())
+    script = f"tracepoint:signal:signal_generate /tid == {child}/ {{ @[ustack] = count(); }}"
+    with unwinding(tmp_path, bpftrace, script,
+                   env=environment(BPFTRACE_MAP_KEYS_MAX=100000)) as tracer:
+        process.finish()
+    stacks = [names for names, _ in stacks_in(tracer.out) if names]
+    assert any(names[0] == "_init" for names in stacks)
+    assert any(names[0] == "__do_global_dtors_aux" for names in stacks)
+    for names in stacks:
+        assert names[-1] in ("_start", "_dl_start_user") or "ld-linux" in names[-1], names
+
+
+def test_32_bit_processes_keep_the_kernels_walk(tmp_path, bpftrace):
+    source = tmp_path / "small.c"
+    source.write_text("""
+        __attribute__((noipa)) void inner(void) { __asm__ volatile("nop"); }
+        __attribute__((noipa)) void middle(void) { inner(); }
+        void _start(void) {
+            middle();
+            __asm__ volatile("int $0x80" :: "a"(162), "b"((long[]){0, 200000000}), "c"(0));
+            __asm__ volatile("int $0x80" :: "a"(1), "b"(0));
+        }""")
+    path = tmp_path / "small"
+    run("gcc", "-m32", "-O0", "-nostdlib", "-static", "-fno-pie", source, "-o", path)
+    require(run("sh", "-c", path, check=False).returncode == 0, "no 32-bit programs here")
+    with unwinding(tmp_path, bpftrace, f"uretprobe:{path}:inner {{ @[ustack] = count(); }}") as t:
+        run(path)
+    assert [names[:2] for names, _ in stacks_in(t.out)] == [["middle", "_start"]], t.out + t.err

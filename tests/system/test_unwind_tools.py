@@ -1,0 +1,165 @@
+"""`--unwind` as the tools' users see it: new files, exact names, output modes, refusals."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+from patched import bcc_environment, burner, environment, patched, profile_to_the_end
+from support import (COUNT_STACKS, SPOT_PROBE, SYMCACHE, WITHOUT_FRAME_POINTERS, Paused, calls,
+                     program, require, run, trace, without_offsets)
+from unwound import (ONLY_X86_64, bare, build_comparer, compare, real_programs,
+                     stacks_in, unwinding)
+
+pytestmark = ONLY_X86_64
+
+
+def bare_program(output, name, *flags, **options):
+    return program(output, name, *flags, codegen=WITHOUT_FRAME_POINTERS, **options)
+
+
+def assert_whole(tracer, spot, name, count):
+    stacks = tracer.stacks(spot)
+    assert sum(n for _, n in stacks) == count, tracer.out + tracer.err
+    for frames, _ in stacks:
+        names = without_offsets(frames)
+        assert names[:3] == [f"{name}_inner", f"{name}_outer", "main"] and names[-1] == "_start"
+
+
+def test_no_warm_up_and_exact_names(tmp_path, each_bpftrace):
+    brief = bare_program(tmp_path / "brief", "brief", then="")
+    hot = bare(tmp_path / "hot", calls("hot", 1) + """
+        int main(void) { for (int i = 0; i < 50000; i++) hot_outer(); nap(); }""")
+    then = "if (argc > 1) execv(argv[1], argv + 1); nap();"
+    first = bare_program(tmp_path / "first", "aaa", "-no-pie", spot=2, then=then)
+    second = bare_program(tmp_path / "second", "bbb", "-no-pie", spot=3, then=then)
+    before = bare_program(tmp_path / "rewritten", "old", spot=4)
+    after = bare_program(tmp_path / "after", "new", spot=5)
+    libraries = [bare(tmp_path / f"{name}.so", calls(name, spot), "-shared", "-fPIC",
+                      "-Wl,-Bsymbolic") for name, spot in (("one", 6), ("two", 7))]
+    host = bare(tmp_path / "host", """int main(int argc, char **argv) {
+        for (int i = 1; i < argc; i += 2) {
+            void *library = dlopen(argv[i], RTLD_NOW);
+            ((void (*)(void))dlsym(library, argv[i + 1]))();
+            dlclose(library);
+        }
+        nap();
+    }""")
+    with unwinding(tmp_path, each_bpftrace) as tracer:
+        run("sh", "-c", f"for i in $(seq 50); do {brief}; done")
+        run(hot)
+        run(first, second)
+        run(before)
+        shutil.copyfile(after, before)
+        run(before)
+        run(host, libraries[0], "one_outer", libraries[1], "two_outer")
+    for spot, name, count in [(0, "brief", 50), (1, "hot", 50000), (2, "aaa", 1), (3, "bbb", 1),
+                              (4, "old", 1), (5, "new", 1), (6, "one", 1), (7, "two", 1)]:
+        assert_whole(tracer, spot, name, count)
+    assert len(tracer.stacks(1)) <= 3, "equal stacks share a token"
+
+
+def test_depth_printf_and_kernel_stacks(tmp_path, each_bpftrace):
+    path = bare_program(tmp_path / "app", "app")
+    script = SPOT_PROBE + """{ @two[ustack(2)] = count(); @kernel[kstack] = count();
+                               printf("printed %s end\\n", ustack); exit(); }"""
+    with unwinding(tmp_path, each_bpftrace, script) as tracer:
+        run(path)
+        tracer.process.wait(60)
+    assert stacks_in(tracer.out, "two") == [(["app_inner", "app_outer"], 1)]
+    assert re.search(r"printed\s+app_inner\+\d+\s+app_outer.*_start\+\d+\s+end", tracer.out, re.S)
+    unwound_kernel = stacks_in(tracer.out, "kernel")
+    with trace(tmp_path, each_bpftrace, script) as plain:
+        run(path)
+        plain.process.wait(60)
+    assert unwound_kernel and unwound_kernel == stacks_in(plain.out, "kernel")
+
+
+def test_perf_mode_and_json_show_real_addresses(tmp_path, each_bpftrace):
+    path = bare(tmp_path / "app", calls("app") + "int main(void) { pause_here(); app_outer(); }",
+                "-no-pie")
+    starts = {name: int(address, 16) for address, name in
+              re.findall(r"^(\w+) T (\w+)$", run("nm", path).stdout, re.M)}
+    process = Paused(path)
+    script = SPOT_PROBE + "{ @[ustack(perf)] = count(); }"
+    with unwinding(tmp_path, [each_bpftrace, "-f", "json"], script, ready='"printf"') as tracer:
+        process.finish()
+    maps = [json.loads(line)["data"] for line in tracer.out.splitlines() if '"map"' in line]
+    stack, = next(found["@"] for found in maps if "@" in found)
+    frames = re.findall(r"\t([0-9a-f]{12}|4[0-9a-f]{5}) ?(\S+?)\+(\d+)", stack)
+    assert [name for _, name, _ in frames if name in starts] == [
+        "app_inner", "app_outer", "main", "_start"]
+    assert len(frames) == len(stack.strip().splitlines())
+    for address, name, offset in frames:
+        assert name not in starts or int(address, 16) == starts[name] + int(offset)
+
+
+def test_off_cpu_stack(tmp_path, bpftrace):
+    process = Paused(bare(tmp_path / "app", """
+        KEEP void sleeper(void) { nap(); NO_TAIL_CALL(); }
+        int main(void) { pause_here(); sleeper(); return 0; }"""))
+    script = f"tracepoint:sched:sched_switch /pid == {process.pid}/ {{ @[ustack] = count(); }}"
+    with unwinding(tmp_path, bpftrace, script) as tracer:
+        process.finish()
+    asleep = [names for names, _ in stacks_in(tracer.out) if "sleeper" in names]
+    assert asleep and all(names[-1] == "_start" for names in asleep), tracer.out
+
+
+def test_a_refused_program_runs_without_the_unwinder(tmp_path, bpftrace):
+    """The tool's strings leave no room on the BPF stack."""
+    path = program(tmp_path / "app", "app")
+    script = COUNT_STACKS.replace("{", "{ @texts[str(0)] = str(1);", 1)
+    with unwinding(tmp_path, bpftrace, script, env=environment(BPFTRACE_STRLEN=200)) as tracer:
+        run(path)
+    assert tracer.names()[:3] == ["app_inner", "app_outer", "main"]
+    assert len(re.findall("symcache: .*refused it with the unwinder: .*stack", tracer.err)) == 1
+
+
+@pytest.fixture(params=["debian bcc", "profile-bpfcc", "profile"])
+def profile(request, tmp_path_factory, can_trace):
+    """A command for each kind of `profile`, and its environment."""
+    if request.param == "profile":
+        return [patched("profile")], environment(SYMCACHE_UNWIND=1)
+    base = tmp_path_factory.getbasetemp()
+    if request.param == "profile-bpfcc":
+        return [patched("profile-bpfcc")], bcc_environment(base, SYMCACHE_UNWIND=1)
+    require(shutil.which("profile-bpfcc", path="/usr/sbin"), "bpfcc-tools is not installed")
+    return [SYMCACHE, "run", "--unwind", "--", "/usr/sbin/profile-bpfcc"], bcc_environment(base)
+
+
+def test_profile(tmp_path, profile):
+    command, env = profile
+    path = bare(tmp_path / "app", burner("app") + "int main(void) { pause_here(); app_outer(); }")
+    stack = profile_to_the_end(tmp_path, command, Paused(path), delete=[path], env=env).hottest()
+    assert stack[1] == "_start" and stack[-3:] == ("main", "app_outer", "app_inner")
+
+
+def test_bcc_lists_and_deletes_our_stacks(tmp_path, tmp_path_factory, can_trace):
+    path = bare(tmp_path / "app", calls("app") + "int main(void) { app_outer(); app_inner(); }")
+    require(run("/usr/bin/python3", "-c", "import bcc", check=False).returncode == 0, "no bcc")
+    script = f"""if True:
+        import bcc, subprocess
+        b = bcc.BPF(text='''BPF_STACK_TRACE(stacks, 64);
+            int on_call(struct pt_regs *ctx) {{
+                stacks.get_stackid(ctx, BPF_F_USER_STACK | 1);
+                return 0;
+            }}''', cflags=["-w"])
+        b.attach_uprobe(name="{path}", sym="app_inner", fn_name="on_call")
+        subprocess.run("{path}")
+        stacks = b["stacks"]
+        for key in list(stacks.keys()):
+            print(*(b.sym(address, 1).decode() for address in stacks.walk(key.value)))
+            del stacks[key]
+        print(len(stacks))"""
+    lines = run(SYMCACHE, "run", "--unwind", "--", "/usr/bin/python3", "-c", script,
+                env=bcc_environment(tmp_path_factory.getbasetemp())).stdout.splitlines()
+    assert re.fullmatch(r"app_outer main .* _start", lines[0]), lines
+    assert re.fullmatch(r"main .* _start", lines[1]) and lines[2:] == ["0"], lines
+
+
+def test_real_programs_agree_with_libdw(tmp_path, can_trace):
+    comparer = build_comparer(tmp_path)
+    for name, command in real_programs().items():
+        counts, out = compare(comparer, 200, *command)
+        assert counts["different"] == 0 and counts["same"] >= 180, (name, out)
