@@ -169,7 +169,12 @@ static long use_map(struct unwinding *unwinding, int command, union bpf_attr *at
         return result;
     if (command == BPF_MAP_DELETE_ELEM)
         return delete_stack(unwinding, &map, id_in(attr));
-    return look_up_stack(unwinding, &map, id_in(attr), (void *)(uintptr_t)attr->value);
+    result = attr->value
+                 ? look_up_stack(unwinding, &map, id_in(attr), (void *)(uintptr_t)attr->value)
+                 : -EFAULT;
+    if (result == 0 && command == BPF_MAP_LOOKUP_AND_DELETE_ELEM)
+        delete_stack(unwinding, &map, id_in(attr));
+    return result;
 }
 
 static long load_program(struct unwinding *unwinding, union bpf_attr *attr, unsigned size)
@@ -191,7 +196,9 @@ long unwinding_bpf(struct unwinding *unwinding, int command, union bpf_attr *att
         return load_program(unwinding, attr, size);
     if (command == BPF_MAP_GET_NEXT_KEY && has_stacks(unwinding))
         return list_map(unwinding, attr, size);
-    if ((command == BPF_MAP_LOOKUP_ELEM || command == BPF_MAP_DELETE_ELEM) && has_stacks(unwinding))
+    if ((command == BPF_MAP_LOOKUP_ELEM || command == BPF_MAP_DELETE_ELEM ||
+         command == BPF_MAP_LOOKUP_AND_DELETE_ELEM) &&
+        has_stacks(unwinding))
         return use_map(unwinding, command, attr, size);
     return bpf_call(command, attr, size);
 }

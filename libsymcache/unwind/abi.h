@@ -6,7 +6,7 @@
 #define MAX_FRAMES 1024
 #define MAX_FILES (1 << 16)
 #define MAX_STACKS (1 << 17)
-#define ARENA_WORDS (8 << 20)
+#define ARENA_BYTES (32 << 20)
 #define RING_BYTES (8 << 20)
 #define STACK_PAGE 4096
 
@@ -173,7 +173,8 @@ struct record_header {
 struct stack_record {
     struct record_header header;
     __u32 map_id;
-    __u32 count;
+    __u16 count;
+    __u16 may_expire; /* the tool lets newer stacks replace it */
     __u64 hash;
     struct frame frames[MAX_FRAMES];
 };

@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
-struct arena arena_of(struct shared *shared, uint32_t *words, size_t capacity)
+struct arena arena_of(struct shared *shared, uint8_t *bytes, size_t capacity)
 {
     return (struct arena){.shared = shared,
-                          .words = words,
+                          .bytes = bytes,
                           .capacity = capacity,
                           .start = FIRST_TABLE,
                           .next = FIRST_TABLE};
@@ -51,8 +51,7 @@ bool arena_place(struct arena *arena, uint32_t file, struct bytes table)
             return true;
         }
     }
-    /* Code that is in no file has its tables first, and for good. */
-    size_t size = table.size / sizeof(uint32_t);
+    size_t size = table.size;
     if (size > arena->capacity - arena->start || !array_reserve(&arena->placed, 1))
         return false;
     if (size > arena->capacity - arena->next) {
@@ -61,9 +60,10 @@ bool arena_place(struct arena *arena, uint32_t file, struct bytes table)
     }
     uint32_t position = arena->next;
     evict(arena, position, position + size);
-    memcpy(&arena->words[position], table.data, size * sizeof(uint32_t));
+    memcpy(&arena->bytes[position], table.data, size);
     arena->placed.items[arena->placed.count++] = (struct placed_table){table.data, position, size};
     arena->next += size;
+    /* Code that is in no file has its tables first, and for good. */
     if (file < FIRST_FILE)
         arena->start = arena->next;
     arena_set_state(arena, file, position);
@@ -72,5 +72,5 @@ bool arena_place(struct arena *arena, uint32_t file, struct bytes table)
 
 bool arena_has_spare_room(const struct arena *arena, size_t size)
 {
-    return !arena->has_wrapped && arena->next + size / sizeof(uint32_t) <= arena->capacity / 4 * 3;
+    return !arena->has_wrapped && arena->next + size <= arena->capacity / 4 * 3;
 }

@@ -10,12 +10,12 @@
 
 struct placed_table {
     const uint8_t *source;
-    uint32_t position, size; /* in words */
+    uint32_t position, size;
 };
 
 struct arena {
     struct shared *shared;
-    uint32_t *words;
+    uint8_t *bytes;
     size_t capacity;
     size_t start; /* of the circle */
     size_t next;
@@ -23,7 +23,7 @@ struct arena {
     ARRAY(struct placed_table) placed;
 };
 
-struct arena arena_of(struct shared *shared, uint32_t *words, size_t capacity);
+struct arena arena_of(struct shared *shared, uint8_t *bytes, size_t capacity);
 void arena_free(struct arena *arena);
 
 /*

@@ -9,6 +9,7 @@
 #define MAX_EXAMINED (256 << 10)
 /* Code counts as keeping frame pointers if it has a prologue in so many bytes, on average. */
 #define BYTES_PER_PROLOGUE 4096
+#define LONGEST_PROLOGUE 32
 #define NOT_FOUND SIZE_MAX
 
 #define ENDBR64 "\xf3\x0f\x1e\xfa"
@@ -70,58 +71,86 @@ static void add_plt(struct rows *rows, const struct code *code)
     }
 }
 
-/*
- * GCC's crtbegin: deregister_tm_clones and register_tm_clones, which leave the stack alone;
- * __do_global_dtors_aux, which tests a flag and then pushes rbp; and frame_dummy, a jump.
+/* A compiler may put other instructions between push %rbp and mov %rsp,%rbp, but no sub from %rsp.
  */
-static void add_crtbegin(struct rows *rows, const struct code *code, union rule after)
+static bool ends_prologue(const struct code *code, size_t move)
 {
-    const size_t clones_size = 0x70, test_size = 9, longest_rest = 0x50;
-    for (size_t test = 0; (test = FIND(code, test, "\x80\x3d")) != NOT_FOUND; test++) {
-        size_t start = (IS_AT(code, test - 4, ENDBR64) ? test - 4 : test) - clones_size;
-        size_t push = test + test_size;
-        if (!IS_AT(code, test + 6, "\x00\x75") || !IS_AT(code, push, "\x55") ||
-            !(IS_AT(code, start, "\x48\x8d\x3d") || IS_AT(code, start, "\xb8")))
-            continue;
-        size_t pop = FIND(code, push, "\x01\x5d\xc3"), dummy = FIND(code, pop, ENDBR64);
-        if (dummy - push > longest_rest)
-            return;
-        size_t jump_size = IS_AT(code, dummy + 4, "\xe9") ? 5 : IS_AT(code, dummy + 4, "\xeb") * 2;
-        rows_add(rows, code->address + start, rule_of_words(1));
-        rows_add(rows, code->address + push + 1, rule_after_pushing_fp());
-        rows_add(rows, code->address + pop + 2, rule_of_words(1));
-        rows_add(rows, code->address + dummy + 4 + jump_size, after);
-        return;
+    for (size_t at = move; at-- > 0 && move - at <= LONGEST_PROLOGUE;) {
+        if (IS_AT(code, at, "\x55"))
+            return true;
+        if (IS_AT(code, at, "\x48\x83\xec") || IS_AT(code, at, "\x48\x81\xec"))
+            break;
     }
+    return false;
 }
 
 static bool keeps_frame_pointers(const struct code *code)
 {
     size_t count = 0;
-    for (size_t at = 0; (at = FIND(code, at, "\x55\x48\x89\xe5")) != NOT_FOUND; at++)
-        count++;
-    return count * BYTES_PER_PROLOGUE >= code->size;
+    for (size_t at = 0; (at = FIND(code, at, "\x48\x89\xe5")) != NOT_FOUND; at++)
+        count += ends_prologue(code, at);
+    return count > 0 && count * BYTES_PER_PROLOGUE >= code->size;
 }
 
-static void add_text(struct rows *rows, const struct code *code)
+static void add_functions(struct rows *rows, const struct code *whole, size_t start, size_t end)
 {
-    /* glibc ends the FDE of clone() before the system call, as the child has another stack. */
-    size_t parent_end = FIND(code, 0, "\x74\x01\xc3") + 3;
-    if (IS_AT(code, 0, "\x0f\x05\x48\x85\xc0") && parent_end == code->size) {
-        union rule rule = rule_of_words(1);
-        rule.kind = RULE_CLONE;
-        rows_add(rows, code->address, rule);
-        return;
-    }
+    const struct code *code =
+        &(struct code){whole->address + start, whole->bytes + start, end - start};
     union rule usual = rule_of_kind(keeps_frame_pointers(code) ? RULE_FRAME_POINTER : RULE_UNKNOWN);
     rows_add(rows, code->address, usual);
-    add_crtbegin(rows, code, usual);
 
     /* musl's return from a signal handler: mov $SYS_rt_sigreturn,%rax; syscall. */
     size_t restorer = FIND(code, 1, "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05");
     if (restorer != NOT_FOUND) {
         rows_add(rows, code->address + restorer - 1, rule_of_kind(RULE_SIGNAL));
         rows_add(rows, code->address + restorer + 9, usual);
+    }
+}
+
+/*
+ * GCC's crtbegin: deregister_tm_clones and register_tm_clones, which leave the stack alone;
+ * __do_global_dtors_aux, which tests a flag and then pushes rbp; and frame_dummy, a jump.
+ */
+struct crtbegin {
+    size_t start, push, pop, end;
+};
+
+static bool find_crtbegin(const struct code *code, struct crtbegin *found)
+{
+    const size_t clones_size = 0x70, test_size = 9, longest_rest = 0x50;
+    for (size_t test = 0; (test = FIND(code, test, "\x80\x3d")) != NOT_FOUND; test++) {
+        found->start = (IS_AT(code, test - 4, ENDBR64) ? test - 4 : test) - clones_size;
+        found->push = test + test_size;
+        if (!IS_AT(code, test + 6, "\x00\x75") || !IS_AT(code, found->push, "\x55") ||
+            !(IS_AT(code, found->start, "\x48\x8d\x3d") || IS_AT(code, found->start, "\xb8")))
+            continue;
+        size_t flag = FIND(code, found->push, "\x01\x5d\xc3"), dummy = FIND(code, flag, ENDBR64);
+        if (dummy - found->push > longest_rest)
+            return false;
+        found->pop = flag + 1;
+        found->end = dummy + 4;
+        found->end += IS_AT(code, found->end, "\xe9") ? 5 : IS_AT(code, found->end, "\xeb") * 2;
+        return found->end <= code->size;
+    }
+    return false;
+}
+
+static void add_text(struct rows *rows, const struct code *code)
+{
+    struct crtbegin crtbegin;
+    /* glibc ends the FDE of clone() before the system call, as the child has another stack. */
+    if (IS_AT(code, 0, "\x0f\x05\x48\x85\xc0") && IS_AT(code, code->size - 3, "\x74\x01\xc3")) {
+        union rule rule = rule_of_words(1);
+        rule.kind = RULE_CLONE;
+        rows_add(rows, code->address, rule);
+    } else if (find_crtbegin(code, &crtbegin)) {
+        add_functions(rows, code, 0, crtbegin.start);
+        rows_add(rows, code->address + crtbegin.start, rule_of_words(1));
+        rows_add(rows, code->address + crtbegin.push + 1, rule_after_pushing_fp());
+        rows_add(rows, code->address + crtbegin.pop + 1, rule_of_words(1));
+        add_functions(rows, code, crtbegin.end, code->size);
+    } else {
+        add_functions(rows, code, 0, code->size);
     }
 }
 

@@ -8,9 +8,6 @@
 #include "unwind/step_x86_64.h"
 
 #define MAX_LISTED_RANGES 8192
-#define PAGE_WORDS (STACK_PAGE / WORD)
-#define MAPPING_SEARCH_ROUNDS 8
-_Static_assert(1 << MAPPING_SEARCH_ROUNDS == MAX_DEFERRED_MAPPINGS, "a binary search");
 
 struct loop {
     struct walk *walk;
@@ -58,12 +55,14 @@ static __always_inline void hash_if_pointer(struct walk *walk, __u64 position, _
 static long hash_next_word(__u64 round, struct loop *loop)
 {
     struct walk *walk = loop->walk;
-    __u64 address = walk->stack_start + WORD * (__u32)round;
-    if (address % STACK_PAGE == 0)
-        bpf_probe_read_user(walk->page, STACK_PAGE, (void *)address);
-    if (address >= walk->deferred.cursor.sp)
-        hash_if_pointer(walk, address, walk->page[within(round, PAGE_WORDS)]);
-    return 0;
+    (void)round;
+    if (read_stack(walk, walk->next_address, &walk->scratch)) {
+        hash_if_pointer(walk, walk->next_address, walk->scratch);
+        walk->next_address += WORD;
+    } else {
+        walk->next_address = (walk->next_address | (STACK_PAGE - 1)) + 1;
+    }
+    return walk->next_address >= walk->stack_end;
 }
 
 static long hash_next_register(__u64 round, struct loop *loop)
@@ -133,7 +132,8 @@ static __always_inline void hash_walk(struct walk *walk, struct loop *loop)
         walk->hash = mix_hash(walk->hash, ~cursor->bx.value);
     bpf_loop(cursor->has_registers ? 16 : 0, hash_next_register, loop, 0);
     bpf_loop(cursor->probed_count, hash_next_probed_return, loop, 0);
-    bpf_loop((walk->stack_end - walk->stack_start) / WORD, hash_next_word, loop, 0);
+    walk->next_address = cursor->sp;
+    bpf_loop(MAX_DEFERRED_PAGES * STACK_PAGE / WORD, hash_next_word, loop, 0);
 }
 
 /*

@@ -6,9 +6,8 @@
 #include "base/cleanup.h"
 #include "base/table.h"
 
-/* A bucket costs as much as a row, and doubling its rows costs one more round of search. */
-#define ROWS_PER_BUCKET 12
-#define MIN_SHIFT 6
+/* Beyond so many on average, fewer buckets save little and only lengthen the search. */
+#define ROWS_PER_BUCKET 16
 
 struct tables {
     struct bytes bytes;
@@ -17,8 +16,8 @@ struct tables {
 static inline __u64 table_word(const struct tables *tables, __u64 position)
 {
     uint32_t word = 0;
-    if (position < tables->bytes.size / sizeof(word))
-        memcpy(&word, tables->bytes.data + position * sizeof(word), sizeof(word));
+    if (position < tables->bytes.size && tables->bytes.size - position >= sizeof(word))
+        memcpy(&word, tables->bytes.data + position, sizeof(word));
     return word;
 }
 
@@ -26,8 +25,8 @@ static inline __u64 table_word(const struct tables *tables, __u64 position)
 
 bool table_is_current(struct bytes table)
 {
-    return table.size % sizeof(uint32_t) == 0 &&
-           table_word(&(struct tables){table}, TABLE_VERSION_WORD) == TABLE_VERSION;
+    return table.size >= sizeof(struct table_header) && table.size % sizeof(uint32_t) == 0 &&
+           table.data[0] == TABLE_VERSION;
 }
 
 union rule table_find_rule(struct bytes table, uint64_t offset)
@@ -47,7 +46,7 @@ static uint32_t number_of_rule(struct rule_numbers *numbers, union rule rule)
     if (number)
         return number - 1;
     number = numbers->by_bits.count;
-    if (number == TABLE_MAX_RULES)
+    if (number == 1U << TABLE_MAX_RULE_BITS)
         return 0;
     if (!table_put(&numbers->by_bits, rule.bits, (void *)(number + 1)))
         numbers->rules.failed = true;
@@ -55,41 +54,69 @@ static uint32_t number_of_rule(struct rule_numbers *numbers, union rule rule)
     return number;
 }
 
+/* The smallest layout: larger buckets are fewer, but need wider rows. */
+static struct table_header choose_layout(uint64_t span, size_t row_count, size_t rule_count)
+{
+    struct table_header best = {0}, layout = {.version = TABLE_VERSION};
+    while (1U << layout.rule_bits < rule_count)
+        layout.rule_bits++;
+    for (uint64_t least = UINT64_MAX; layout.shift <= TABLE_MAX_SHIFT; layout.shift++) {
+        uint64_t bucket_count = (span >> layout.shift) + 1;
+        layout.row_size = (layout.shift + layout.rule_bits + 7) / 8;
+        uint64_t size = sizeof(layout) + 4 * (bucket_count + 1) + row_count * layout.row_size;
+        if (size < least) {
+            least = size;
+            best = layout;
+            best.bucket_count = bucket_count;
+            best.rules = (size + 3) & ~3ULL;
+        }
+        if (bucket_count * ROWS_PER_BUCKET <= row_count)
+            break;
+    }
+    return best;
+}
+
+static void write_rows(uint8_t *table, const struct table_header *header, const struct row *rows,
+                       const uint16_t *numbers, uint32_t count)
+{
+    uint8_t *buckets = table + sizeof(*header), *written = buckets + 4 * (header->bucket_count + 1);
+    size_t bucket = 0;
+    for (uint32_t i = 0; i < count; i++, written += header->row_size) {
+        uint64_t distance = rows[i].address - header->first_offset;
+        while (bucket <= distance >> header->shift)
+            memcpy(buckets + 4 * bucket++, &i, sizeof(i));
+        uint32_t row = (distance & ((1U << header->shift) - 1)) << header->rule_bits | numbers[i];
+        memcpy(written, &row, header->row_size);
+    }
+    memcpy(buckets + 4 * bucket, &count, sizeof(count));
+    memcpy(table, header, sizeof(*header));
+}
+
 int table_encode(const struct row *rows, size_t count, struct buffer *out)
 {
-    uint64_t first = count ? rows[0].address : 0, last = count ? rows[count - 1].address : 0;
-    if (last > UINT32_MAX)
+    const struct row nothing = {0, rule_of_kind(RULE_UNKNOWN)};
+    if (count == 0)
+        return table_encode(&nothing, 1, out);
+    if (rows[count - 1].address > UINT32_MAX || count > MAX_ROWS)
         return -EFBIG;
-    unsigned shift = MIN_SHIFT;
-    while (shift < TABLE_MAX_SHIFT && (last - first) >> shift > count / ROWS_PER_BUCKET)
-        shift++;
-    size_t bucket_count = ((last - first) >> shift) + 1;
-    size_t first_row = TABLE_BUCKETS + bucket_count + 1, word_count = first_row + count;
-    AUTO_FREE uint32_t *words = calloc(word_count, sizeof(*words));
-    if (!words)
+    AUTO_FREE uint16_t *row_numbers = malloc(count * sizeof(*row_numbers));
+    if (!row_numbers)
         return -ENOMEM;
-    words[TABLE_VERSION_WORD] = TABLE_VERSION;
-    words[TABLE_FIRST_OFFSET] = first;
-    words[TABLE_SHIFT] = shift;
-    words[TABLE_BUCKET_COUNT] = count ? bucket_count : 0;
-    words[TABLE_RULES] = word_count;
-
     struct rule_numbers numbers = {0};
-    number_of_rule(&numbers, rule_of_kind(RULE_UNKNOWN));
-    size_t bucket = 0;
-    for (size_t i = 0; i < count; i++) {
-        uint64_t distance = rows[i].address - first;
-        while (bucket <= distance >> shift)
-            words[TABLE_BUCKETS + bucket++] = first_row + i;
-        words[first_row + i] =
-            (distance & ((1U << shift) - 1)) << 16 | number_of_rule(&numbers, rows[i].rule);
-    }
-    words[TABLE_BUCKETS + bucket_count] = word_count;
+    number_of_rule(&numbers, nothing.rule);
+    for (size_t i = 0; i < count; i++)
+        row_numbers[i] = number_of_rule(&numbers, rows[i].rule);
 
-    buffer_append(out, words, word_count * sizeof(*words));
-    buffer_append(out, numbers.rules.items, numbers.rules.count);
-    bool failed = out->failed || numbers.rules.failed;
+    struct table_header header =
+        choose_layout(rows[count - 1].address - rows[0].address, count, numbers.by_bits.count);
+    header.first_offset = rows[0].address;
+    AUTO_FREE uint8_t *table = numbers.rules.failed ? NULL : calloc(1, header.rules);
+    if (table) {
+        write_rows(table, &header, rows, row_numbers, count);
+        buffer_append(out, table, header.rules);
+        buffer_append(out, numbers.rules.items, numbers.rules.count);
+    }
     table_free(&numbers.by_bits);
     buffer_free(&numbers.rules);
-    return failed ? -ENOMEM : 0;
+    return table && !out->failed ? 0 : -ENOMEM;
 }

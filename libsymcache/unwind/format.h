@@ -1,27 +1,28 @@
 /*
  * An unwind table gives, for each offset in a file, the rule that leads from a frame to its
- * caller's. It is an array of 32-bit words: a header, buckets, rows and rules.
+ * caller's. It holds a header, buckets, rows and rules, and is a multiple of four bytes long.
  *
  * A row holds from its offset up to the next row's. Rows are sorted and cut into buckets of
- * 1 << shift bytes of code, so a row needs only its offset in the bucket (high half) and the
- * number of its rule (low half). A bucket is the position of its first row; one more ends
- * the last. BPF and user space both include this.
+ * 1 << shift bytes of code, so a row needs only its offset in the bucket (high bits) and the
+ * number of its rule (low bits): one to four bytes. A bucket is the 32-bit number of its first
+ * row; one more ends the last. BPF and user space both include this.
  */
 #pragma once
 
 #include <linux/types.h>
 
-#define TABLE_VERSION 1
+#define TABLE_VERSION 2
 #define TABLE_MAX_SHIFT 16
-#define TABLE_MAX_RULES (1 << 16)
+#define TABLE_MAX_RULE_BITS 16
 
-enum table_header {
-    TABLE_VERSION_WORD,
-    TABLE_FIRST_OFFSET, /* where the first bucket starts in the file */
-    TABLE_SHIFT,
-    TABLE_BUCKET_COUNT,
-    TABLE_RULES, /* the position of rule 0; a rule is two words */
-    TABLE_BUCKETS,
+struct table_header {
+    __u8 version;
+    __u8 shift;
+    __u8 rule_bits;
+    __u8 row_size;
+    __u32 first_offset; /* where the first bucket starts in the file */
+    __u32 bucket_count;
+    __u32 rules; /* the position of rule 0 */
 };
 
 /* The CFA is the caller's stack pointer. The return address is in the word below it. */

@@ -14,7 +14,7 @@ static void add_stack(struct received *received, const struct stack_record *reco
     struct stored_stack *stack = malloc(sizeof(*stack) + frames_size);
     if (!stack)
         return;
-    *stack = (struct stored_stack){record->hash, record->map_id, record->count};
+    *stack = (struct stored_stack){record->hash, record->map_id, record->count, record->may_expire};
     memcpy(stack->frames, record->frames, frames_size);
     received_remove_stack(received, record->header.number);
     if (!table_put(&received->stacks, record->header.number, stack))
@@ -99,6 +99,22 @@ void received_remove_stack(struct received *received, uint32_t id)
 {
     free(table_get(&received->stacks, id));
     table_remove(&received->stacks, id);
+}
+
+bool received_expire(struct received *received, uint64_t *hash)
+{
+    if (received->expired_id == 0)
+        received->expired_id = FIRST_STACK_ID - 1;
+    while (received->stacks.count > MAX_STACKS / 4 * 3 &&
+           received->expired_id < received->last_id) {
+        const struct stored_stack *stack = table_get(&received->stacks, ++received->expired_id);
+        if (stack && stack->may_expire) {
+            *hash = stack->hash;
+            received_remove_stack(received, received->expired_id);
+            return true;
+        }
+    }
+    return false;
 }
 
 uint32_t received_next_id(const struct received *received, uint32_t map_id, uint32_t id)

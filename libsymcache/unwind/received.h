@@ -11,7 +11,8 @@
 struct stored_stack {
     uint64_t hash;
     uint32_t map_id;
-    uint32_t count;
+    uint16_t count;
+    bool may_expire;
     struct frame frames[];
 };
 
@@ -25,7 +26,8 @@ struct deferred_walk {
 struct received {
     struct table stacks; /* by id */
     uint32_t last_id;
-    struct table walks; /* by token number */
+    uint32_t expired_id; /* none up to this one may expire */
+    struct table walks;  /* by token number */
     struct deferred_walk *first_waiting, *last_waiting;
     size_t waiting_bytes;
     ARRAY(uint32_t) wanted_files;
@@ -38,6 +40,9 @@ void received_free(struct received *received);
 /* NULL if the map has no such stack. */
 struct stored_stack *received_stack(const struct received *received, uint32_t map_id, uint32_t id);
 void received_remove_stack(struct received *received, uint32_t id);
+
+/* Removes the oldest stack that may expire if the walker is short of room, and gives its hash. */
+bool received_expire(struct received *received, uint64_t *hash);
 
 /* The map's lowest id above this one, or 0. */
 uint32_t received_next_id(const struct received *received, uint32_t map_id, uint32_t id);

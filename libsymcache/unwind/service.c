@@ -22,6 +22,8 @@ static int take_record(void *context, void *record, size_t size)
 void service_read_ring(struct service *service)
 {
     ring_buffer__consume(service->ring);
+    for (uint64_t hash; received_expire(&service->received, &hash);)
+        walker_forget_stack(service->supply.walker, hash);
     if (service->received.first_waiting || service->received.wanted_files.count)
         pthread_cond_broadcast(&service->changed);
 }
@@ -29,6 +31,7 @@ void service_read_ring(struct service *service)
 static void *run_reader(void *argument)
 {
     struct service *service = argument;
+    session_bypass_bpf_hook();
     struct pollfd watched[] = {{.fd = service->supply.walker->ring_fd, .events = POLLIN},
                                {.fd = service->stop_fd, .events = POLLIN}};
     while ((poll(watched, COUNT_OF(watched), -1) >= 0 || errno == EINTR) && !watched[1].revents &&

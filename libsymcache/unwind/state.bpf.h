@@ -5,17 +5,27 @@
 #pragma once
 
 #include "unwind/abi.h"
+#include "unwind/format.h"
 #include "unwind/kernel.bpf.h"
 
 /* A walk may be interrupted by another: in a softirq, an interrupt or an NMI, or when preempted. */
 #define SLOTS 4
 #define KNOWN_MAPPINGS 16
+#define KNOWN_RULE_BITS 8
+#define KNOWN_RULES (1 << KNOWN_RULE_BITS)
 #define NODE_WORDS 32
+#define WINDOW_WORDS 64
+#define NO_WINDOW 8 /* no window starts there */
 
 enum output {
     OUTPUT_ADDRESSES,
     OUTPUT_PLACES,
     OUTPUT_BOTH
+};
+
+struct known_rule {
+    __u64 key; /* the count of evictions, the file and the offset */
+    union rule rule;
 };
 
 struct walk {
@@ -47,10 +57,14 @@ struct walk {
     __u64 known_count;
     struct code_mapping known[KNOWN_MAPPINGS];
 
+    /* A read of user memory costs about the same for a word as for a few frames. */
+    __u64 window_start;
+    __u64 window[WINDOW_WORDS];
+    struct known_rule rules[KNOWN_RULES];
+
     __u64 next_address;
     __u64 stack_start;
     __u64 stack_end;
-    __u64 page[STACK_PAGE / sizeof(__u64)];
     struct deferred_record deferred; /* holds the cursor of every walk */
     union {
         struct stack_record stack; /* its frames with OUTPUT_BOTH, and else these values */
@@ -62,7 +76,7 @@ struct walk {
 };
 
 struct tables {
-    __u32 words[ARENA_WORDS];
+    __u8 bytes[ARENA_BYTES + sizeof(__u32)]; /* a word can be read at any position */
 };
 
 struct {
@@ -123,17 +137,25 @@ static __always_inline __u64 within(__u64 index, __u64 power_of_two)
 
 static __always_inline __u64 table_word(const struct tables *tables, __u64 position)
 {
-    return tables->words[position & (ARENA_WORDS - 1)];
+    return *(const __u32 *)&tables->bytes[position & (ARENA_BYTES - 1)];
 }
 
 static __always_inline bool read_stack(struct walk *walk, __u64 address, __u64 *word)
 {
-    (void)walk;
-    return bpf_probe_read_user(word, sizeof(*word), (void *)address) == 0;
+    /* An address that is not aligned gets a window that is not either. */
+    __u64 start = address & ~(sizeof(walk->window) - sizeof(*word));
+    if (start != walk->window_start) {
+        walk->window_start = NO_WINDOW;
+        if (bpf_probe_read_user(walk->window, sizeof(walk->window), (void *)start))
+            return false;
+        walk->window_start = start;
+    }
+    *word = walk->window[within(address / sizeof(*word), WINDOW_WORDS)];
+    return true;
 }
 
 static __always_inline __u64 read_code(struct walk *walk, __u64 address)
 {
-    read_stack(walk, address, &walk->deferred.code);
+    bpf_probe_read_user(&walk->deferred.code, sizeof(walk->deferred.code), (void *)address);
     return walk->deferred.code;
 }

@@ -120,14 +120,30 @@ STEP_INLINE enum walk_end leave_signal_frame(struct walk *walk, struct cursor *c
 /* Before its prologue has ended and at its return, a function's frame pointer is its caller's. */
 STEP_INLINE __u64 words_pushed_without_frame(__u64 code)
 {
-    const __u32 endbr64 = 0xfa1e0ff3, push_and_move = 0xe5894855, other_push_and_move = 0xec8b4855;
-    const __u8 ret = 0xc3, ret_and_pop = 0xc2;
-    __u32 start = (__u32)code == endbr64 ? code >> 32 : code;
-    if (start == push_and_move || start == other_push_and_move || (__u8)code == ret ||
-        (__u8)code == ret_and_pop)
+    const __u32 endbr64 = 0xfa1e0ff3, move_sp_to_fp = 0xe58948, other_move_sp_to_fp = 0xec8b48;
+    const __u8 push_fp = 0x55, ret = 0xc3, ret_and_pop = 0xc2;
+    __u8 first = (__u32)code == endbr64 ? code >> 32 : code;
+    if (first == push_fp || first == ret || first == ret_and_pop)
         return 1;
-    __u32 move = code & 0xffffff;
-    return move == push_and_move >> 8 || move == other_push_and_move >> 8 ? 2 : 0;
+    return (code & 0xffffff) == move_sp_to_fp || (code & 0xffffff) == other_move_sp_to_fp ? 2 : 0;
+}
+
+/*
+ * Nothing proves that a register was a frame pointer. Where one leads back into compiled code,
+ * there must at least be a call before the address: a direct one, or ff /2 with its operand.
+ */
+STEP_INLINE bool is_false_frame(struct walk *walk, const struct cursor *cursor, union rule rule)
+{
+    if (!cursor->came_by_frame_pointer || rule.kind < RULE_OFFSET || rule.kind >= RULE_SIGNAL)
+        return false;
+    __u64 before = read_code(walk, cursor->ip - WORD);
+    if (before == 0 || (__u8)(before >> 24) == 0xe8)
+        return false;
+    for (int shift = 8; shift <= 48; shift += 8) {
+        if ((before >> shift & 0x38ff) == 0x10ff)
+            return false;
+    }
+    return true;
 }
 
 /* Turns a frame-pointer rule into a RULE_OFFSET, if the frame pointer can be one. */

@@ -36,7 +36,7 @@ void supply_open(struct supply *supply, struct symcache *session, struct walker 
     supply->session = session;
     supply->walker = walker;
     pthread_mutex_init(&supply->lock, NULL);
-    supply->arena = arena_of(walker->shared, walker->arena, ARENA_WORDS);
+    supply->arena = arena_of(walker->shared, walker->arena, ARENA_BYTES);
     compile_vdso(&supply->vdso_table);
     if (table_is_current(vdso_table(supply)))
         arena_place(&supply->arena, VDSO_CODE, vdso_table(supply));

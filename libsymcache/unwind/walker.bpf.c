@@ -26,7 +26,8 @@ static __always_inline void append_frame(struct walk *walk)
         walk->values[index] = walk->frame.place;
     else
         walk->values[index] = walk->frame.address;
-    walk->stack.hash = mix_hash(mix_hash(walk->stack.hash, walk->frame.address), walk->frame.place);
+    walk->stack.hash =
+        mix_hash(walk->stack.hash ^ mix_hash(walk->frame.place, 0), walk->frame.address);
 }
 
 static __always_inline void append_mark(struct walk *walk, __u64 mark)
@@ -44,19 +45,38 @@ static __always_inline void append_unless_skipped(struct walk *walk)
         append_frame(walk);
 }
 
+/* Most frames were in a recent stack too, and a search touches several lines of cache. */
+static __always_inline union rule recall_rule(struct walk *walk, __u64 table, __u64 offset)
+{
+    __u64 key = (__u64)walk->evictions << 48 | walk->mapping.file << 32 | offset;
+    struct known_rule *known =
+        &walk->rules[within(mix_hash(0, key) >> (64 - KNOWN_RULE_BITS), KNOWN_RULES)];
+    if (offset >> 32)
+        return (union rule){.kind = RULE_UNKNOWN};
+    if (known->key != key) {
+        struct tables *tables = element(&symcache_tables, 0);
+        if (!tables)
+            return (union rule){.kind = RULE_UNKNOWN};
+        known->rule = find_rule(tables, table, offset);
+        known->key = key;
+    }
+    return known->rule;
+}
+
 /* Appends the cursor's frame, which is in walk->mapping, and moves on to its caller. */
 __noinline long symcache_next_frame(long slot)
 {
     struct walk *walk = element(&symcache_walks, slot);
     struct shared *shared = element(&symcache_shared, 0);
-    struct tables *tables = element(&symcache_tables, 0);
-    if (!walk || !shared || !tables)
+    if (!walk || !shared)
         return WALK_BUSY;
     struct cursor *cursor = &walk->deferred.cursor;
     __u64 table = shared->files[within(walk->mapping.file, MAX_FILES)].table;
     union rule rule = {.kind = table == TABLE_NOT_ELF ? RULE_FRAME_POINTER : RULE_UNKNOWN};
     if (table >= FIRST_TABLE)
-        rule = find_rule(tables, table, offset_to_find(cursor, &walk->mapping));
+        rule = recall_rule(walk, table, offset_to_find(cursor, &walk->mapping));
+    if (is_false_frame(walk, cursor, rule))
+        return WALK_BAD_FRAME;
     walk->frame = (struct frame){cursor->ip, place_of(cursor, &walk->mapping, rule)};
     if (table <= TABLE_ASKED_FOR)
         return WALK_NO_TABLE_YET;
@@ -194,9 +214,11 @@ __noinline long symcache_walk(long slot, __u64 flags, __u64 size)
     size = size ? size : read_stack_map(walk);
     if (!size || !start_cursor(cursor))
         return NOT_OURS;
+    walk->stack.may_expire = !!(flags & BPF_F_REUSE_STACKID);
     cursor->skip = flags & BPF_F_SKIP_FIELD_MASK;
     walk->depth = size / WORD < MAX_FRAMES ? size / WORD : MAX_FRAMES;
     walk->count = walk->retries = 0;
+    walk->window_start = NO_WINDOW;
     walk->stack.hash = shared->seed;
     /* In the middle of an exec, the registers belong to a program that is gone. */
     if (!task->mm->start_code)

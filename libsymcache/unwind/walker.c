@@ -12,8 +12,6 @@
 #include "base/clock.h"
 #include "unwind/load.h"
 
-#define ARENA_BYTES (ARENA_WORDS * sizeof(uint32_t))
-
 extern const char walker_object_start[], walker_object_end[];
 __asm__(".pushsection .rodata\n"
         ".balign 8\n"

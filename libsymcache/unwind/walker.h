@@ -8,7 +8,7 @@ struct walker {
     struct bpf_object *object;
     struct walker_code code;
     struct shared *shared;
-    uint32_t *arena; /* ARENA_WORDS of them */
+    uint8_t *arena; /* ARENA_BYTES of them */
     int ring_fd, files_fd, stacks_fd;
     char failure[256];
 };

@@ -13,7 +13,8 @@ int main(int argc, char **argv)
         const struct elf_section *eh_frame = elf_file_section(elf, ".eh_frame");
         struct buffer table = {0};
         uint64_t start = clock_ns(CLOCK_THREAD_CPUTIME_ID);
-        if (eh_frame && eh_frame->size && unwind_table_compile(elf, NULL, &table) == 0 && table.count)
+        if (eh_frame && eh_frame->size && unwind_table_compile(elf, NULL, &table) == 0 &&
+            table.count)
             printf("%llu %zu %llu %s\n", (unsigned long long)eh_frame->size, table.count,
                    (unsigned long long)(clock_ns(CLOCK_THREAD_CPUTIME_ID) - start), argv[i]);
         buffer_free(&table);

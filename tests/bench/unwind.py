@@ -24,7 +24,7 @@ sys.dont_write_bytecode = True
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "system"))
 import conftest  # noqa: E402
 import unwound  # noqa: E402
-from support import (BUILD, READY_PROBE, ROOT, SPOT_BASE, SPOT_PROBE, SYMCACHE, WORK,  # noqa: E402
+from support import (BUILD, READY_PROBE, ROOT, SPOT_PROBE, SYMCACHE, WORK,  # noqa: E402
                      Paused, Tracer, build, run, trace)
 
 SHALLOW, DEEP = 20, 100
@@ -38,16 +38,16 @@ def chain(folder, depth, *codegen):
     source = """#include <time.h>
         KEEP void f0(void) {
             double least = 1e9;
-            for (int round = 0; round < 60; round++) {
+            for (int round = 0; round < 40; round++) {
                 struct timespec start, end;
                 clock_gettime(CLOCK_THREAD_CPUTIME_ID, &start);
-                for (int i = 0; i < 200; i++) SPOT(0);
+                for (int i = 0; i < 100; i++) SPOT(0);
                 clock_gettime(CLOCK_THREAD_CPUTIME_ID, &end);
                 double took = (end.tv_sec - start.tv_sec) * 1e9 + end.tv_nsec - start.tv_nsec;
                 least = took < least ? took : least;
                 usleep(3000);
             }
-            printf("%f", least / 200);
+            printf("%f", least / 100);
         }\n"""
     for n in range(1, count + 1):
         source += f"KEEP void f{n}(void) {{ volatile char a[{n % 9 * 8 + 8}]; f{n - 1}(); *a; }}\n"
@@ -74,32 +74,42 @@ def cost(folder):
         return lambda pid: trace(folder, str(tool), SPOT_PROBE + "{ @[ustack] = count(); }",
                                  ["--unwind"])
 
-    def perf(pid):
-        return Tracer(folder, [
-            "perf", "record", "-q", "-m", "16M", "-o", folder / "perf.data", "-p", pid,
-            "-e", "syscalls:sys_enter_getsid", "--filter", f"pid == {SPOT_BASE}",
-            "--call-graph", "dwarf", "--", "sh", "-c", "echo attached; exec sleep 60"])
-
     for depth in SHALLOW, DEEP:
         bare = chain(folder, depth, "-fomit-frame-pointer")
         framed = chain(folder, depth, "-fno-omit-frame-pointer")
         base, _ = time_under(bare, stock("bpftrace", "@ = count();"))
         peers = {"symcache, bpftrace 0.17": (bare, ours("bpftrace")),
                  "stock helper, with frame pointers":
-                     (framed, stock("bpftrace", "@[ustack] = count();")),
-                 "perf --call-graph dwarf, copy alone": (bare, perf)}
+                     (framed, stock("bpftrace", "@[ustack] = count();"))}
         if newest.exists():
             peers["symcache, bpftrace 0.27"] = bare, ours(newest)
             peers["dw_ustack, bpftrace 0.27"] = bare, stock(
                 newest, "@[dw_ustack] = count();", "--dwarf-pid", "{}")
-        first = None
+        rows = []
         for name, (path, tracer_of) in peers.items():
             took, tracer = time_under(path, tracer_of)
-            added = took - base
-            first = first or added
-            frames = max((len(names) for names, _ in unwound.stacks_in(tracer.out)), default=depth)
-            print(f"{depth:3} deep  {name:36} {added:7.0f} ns  {added / frames:6.1f} ns a frame  "
-                  f"{added / first:5.2f}x  ({frames} frames)")
+            frames = max(len(names) for names, _ in unwound.stacks_in(tracer.out))
+            rows.append((name, took - base, frames))
+        in_event, afterwards = cost_of_perf(folder, bare)
+        rows += [("perf's DWARF mode, the copy alone", in_event - base, depth),
+                 ("perf's DWARF mode, with the walk", in_event - base + afterwards, depth)]
+        for name, added, frames in rows:
+            print(f"{name:34} {frames:3} frames {added:8.0f} ns {added / frames:7.1f} ns a frame "
+                  f"{added / rows[0][1]:7.2f}x")
+
+
+def cost_of_perf(folder, path):
+    """In ns a sample: the event with its copy of the stack, and perf's unwinding of that."""
+    def script_seconds(*options):
+        before = sum(os.times()[2:4])
+        out = run("perf", "script", "--no-inline", "-F", "ip", *options, "-i", data).stdout
+        return sum(os.times()[2:4]) - before, out
+
+    data = folder / "perf.data"
+    out = run("perf", "record", "-q", "-m", "128M", "-o", data, "-e", "syscalls:sys_enter_getsid",
+              "--call-graph", "dwarf", path, input=".").stdout
+    without, samples = script_seconds("--hide-call-graph")
+    return float(out[1:]), (script_seconds()[0] - without) * 1e9 / len(samples.splitlines())
 
 
 def workloads():

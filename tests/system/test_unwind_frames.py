@@ -113,6 +113,32 @@ def test_shapes_in_a_running_process_and_in_new_files(tmp_path, each_bpftrace):
     assert "3 in code without unwind information" in tracer.err
 
 
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_frame_pointers_serve_where_there_is_no_table(tmp_path, bpftrace, level):
+    library = build(tmp_path / "libframed.so", """
+        KEEP int framed_inner(void (*call)(int), int n) { call(n * 3); return n; }
+        KEEP int framed_outer(void (*call)(int)) { return framed_inner(call, 0) + 1; }
+    """, "-shared", "-fPIC", "-fno-asynchronous-unwind-tables",
+                    codegen=(level, "-fno-omit-frame-pointer"))
+    # The generated code's rbp leads to a pointer to a function.
+    process = Paused(bare(tmp_path / "app", r"""
+        int framed_outer(void (*call)(int));
+        KEEP void spot(int number) { SPOT(number); }
+        int main(void) {
+            static const char code[] = "\x55\x52\x52\x48\x89\xe5\xff\xd6\x5a\x5a\x5d\xc3";
+            void *page = mmap(0, 4096, 7, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            pause_here();
+            framed_outer(spot);
+            nap();
+            ((void (*)(int, void *, void *))memcpy(page, code, sizeof(code)))(1, spot, main + 1);
+            return 0;
+        }""", library))
+    with unwinding(tmp_path, bpftrace) as tracer:
+        process.finish()
+    assert matches(tracer.names(), ["spot", "framed_inner", "framed_outer", "main", ANY, "_start"])
+    assert matches(tracer.names(1), ["spot", ANY, TRUNCATED]) and len(tracer.names(1)) == 3
+
+
 def test_musl_has_no_cfi_in_its_signal_return(tmp_path, bpftrace):
     require(shutil.which("musl-gcc"), "musl-tools is not installed")
     path = bare(tmp_path / "musl", """

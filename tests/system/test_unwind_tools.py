@@ -87,6 +87,7 @@ def test_perf_mode_and_json_show_real_addresses(tmp_path, each_bpftrace):
         process.finish()
     maps = [json.loads(line)["data"] for line in tracer.out.splitlines() if '"map"' in line]
     stack, = next(found["@"] for found in maps if "@" in found)
+    stack = stack.replace("\\n", "\n").replace("\\t", "\t")  # 0.23 escapes twice
     frames = re.findall(r"\t([0-9a-f]{12}|4[0-9a-f]{5}) ?(\S+?)\+(\d+)", stack)
     assert [name for _, name, _ in frames if name in starts] == [
         "app_inner", "app_outer", "main", "_start"]
@@ -106,14 +107,37 @@ def test_off_cpu_stack(tmp_path, bpftrace):
     assert asleep and all(names[-1] == "_start" for names in asleep), tracer.out
 
 
+def test_evicted_tables_come_back(tmp_path, bpftrace, cache_dir):
+    """Together these libraries' tables are larger than the kernel's memory for them."""
+    rows = "0x41,0x0e,16,0x41,0x0e,8," * 100
+    big = bare(tmp_path / "big.so", calls("app") + f"""__asm__(".text; .cfi_startproc; .rept 12000;"
+        ".cfi_escape {rows}0; .endr; .skip 2400001; .cfi_endproc");""", "-shared", "-fPIC")
+    copies = [tmp_path / f"copy{n}.so" for n in range(14)]
+    for n, copy in enumerate(copies):
+        copy.write_bytes(big.read_bytes().replace(b"GCC: (", b"GCC%2d(" % n))
+    host = bare(tmp_path / "host", """int main(int argc, char **argv) {
+        for (int i = 1; i < argc; i++) {
+            void (*outer)(void) = dlsym(dlopen(argv[i], RTLD_NOW), "app_outer");
+            for (int again = 0; again < 2; again++) outer(), usleep(20000);
+        }
+    }""")
+    with unwinding(tmp_path, bpftrace) as tracer:
+        run(host, *copies, *copies)
+    sizes = {path.stat().st_ino: path.stat().st_size for path in cache_dir.rglob("*")}
+    assert sum(size for size in sizes.values() if size > 2 << 20) > 32 << 20
+    stacks = stacks_in(tracer.out)
+    whole = [n for names, n in stacks if names[:3] == ["app_inner", "app_outer", "main"]]
+    assert sum(whole) == 2 * 14 * 2, tracer.out + tracer.err
+
+
 def test_a_refused_program_runs_without_the_unwinder(tmp_path, bpftrace):
-    """The tool's strings leave no room on the BPF stack."""
+    """A program may use 64 maps, and this one leaves too few for the walker."""
     path = program(tmp_path / "app", "app")
-    script = COUNT_STACKS.replace("{", "{ @texts[str(0)] = str(1);", 1)
-    with unwinding(tmp_path, bpftrace, script, env=environment(BPFTRACE_STRLEN=200)) as tracer:
+    script = COUNT_STACKS.replace("{", "{" + "".join(f"@m{n} = 1;" for n in range(60)), 1)
+    with unwinding(tmp_path, bpftrace, script) as tracer:
         run(path)
     assert tracer.names()[:3] == ["app_inner", "app_outer", "main"]
-    assert len(re.findall("symcache: .*refused it with the unwinder: .*stack", tracer.err)) == 1
+    assert len(re.findall("symcache: .*refused it with the unwinder: .+", tracer.err)) == 1
 
 
 @pytest.fixture(params=["debian bcc", "profile-bpfcc", "profile"])
