@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "base/remote.h"
 #include "base/text.h"
 
 enum {
@@ -93,6 +94,21 @@ bool debugfile_matches(struct elf_file *debug, const struct debug_reference *ref
     return reference->link[0] && has_crc(debug, reference->link_crc);
 }
 
+/* Of a file on FUSE or NFS we hold only a copy, so its owner is found by its path. */
+static struct ownership ownership_of_source(const struct object_source *source,
+                                            const struct stat *status)
+{
+    struct ownership ownership = {status->st_uid, status->st_nlink && status->st_mode & S_IWOTH};
+    if (status->st_nlink || !source->path || path_is_descriptor_link(source->path))
+        return ownership;
+    AUTO_CLOSE int handle = file_reach(source->root_fd, source->path);
+    struct file_identity original;
+    if (handle >= 0 && !file_identify(handle, &original) && device_is_remote(original.device) &&
+        original.size == (uint64_t)status->st_size)
+        ownership_of(handle, &ownership);
+    return ownership;
+}
+
 static bool may_describe(const struct elf_file *candidate, const struct object_source *source,
                          struct place place)
 {
@@ -104,9 +120,11 @@ static bool may_describe(const struct elf_file *candidate, const struct object_s
         return false;
     if (place.is_trusted)
         return true;
-    if (own.st_mode & S_IWOTH && !(described.st_mode & S_IWOTH))
+    struct ownership theirs = ownership_of_source(source, &described);
+    uid_t user = candidate->ownership.user;
+    if (candidate->ownership.anyone_can_write && !theirs.anyone_can_write)
         return false;
-    return own.st_uid == 0 || own.st_uid == geteuid() || own.st_uid == described.st_uid;
+    return user == 0 || user == geteuid() || user == theirs.user;
 }
 
 __attribute__((format(printf, 3, 4))) static void
@@ -119,6 +137,8 @@ try_path(struct search *search, struct place place, const char *format, ...)
     va_start(arguments, format);
     int length = vsnprintf(path, sizeof(path), format, arguments);
     va_end(arguments);
+    if (!place.is_trusted && path_is_descriptor_link(path))
+        return;
     AUTO_ELF struct elf_file *candidate = NULL;
     if ((size_t)length < sizeof(path) && !elf_file_open_path(place.root_fd, path, &candidate) &&
         may_describe(candidate, search->source, place) &&

@@ -1,6 +1,7 @@
 #include "object/elf.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <xxhash.h>
 
@@ -234,18 +235,31 @@ int elf_file_open(int fd, struct elf_file **result)
     return 0;
 }
 
+int ownership_of(int fd, struct ownership *ownership)
+{
+    struct statx status;
+    if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_UID | STATX_MODE, &status))
+        return -errno;
+    *ownership = (struct ownership){status.stx_uid, status.stx_mode & S_IWOTH};
+    return 0;
+}
+
 int elf_file_open_path(int root_fd, const char *path, struct elf_file **elf)
 {
-    AUTO_CLOSE int fd = file_open(root_fd, path);
+    AUTO_CLOSE int handle = file_reach(root_fd, path);
+    struct ownership ownership = {0};
+    int error = handle < 0 ? handle : ownership_of(handle, &ownership);
+    AUTO_CLOSE int fd = error ? error : file_open_reached(handle);
     if (fd < 0)
         return fd;
     AUTO_FREE char *copy = strdup(path);
-    int error = copy ? elf_file_open(fd, elf) : -ENOMEM;
+    error = copy ? elf_file_open(fd, elf) : -ENOMEM;
     if (error)
         return error;
     take_fd(&fd);
     (*elf)->path = TAKE_POINTER(copy);
     (*elf)->root_fd = root_fd;
+    (*elf)->ownership = ownership;
     return 0;
 }
 

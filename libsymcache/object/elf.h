@@ -35,6 +35,14 @@ struct elf_segment {
     uint64_t offset, address, file_size, memory_size;
 };
 
+struct ownership {
+    uint32_t user;
+    bool anyone_can_write;
+};
+
+/* Asks no server, so it is safe on an O_PATH descriptor of a file system that stalls. */
+int ownership_of(int fd, struct ownership *ownership);
+
 struct elf_file {
     int fd;
     uint64_t size;
@@ -51,6 +59,7 @@ struct elf_file {
     /* Set for a file from elf_file_open_path(), which owns its descriptor. */
     char *path;
     int root_fd;
+    struct ownership ownership; /* of what the path led to; fd may be our own copy of that */
 
     /* The last failure to read that trying again might mend, such as -ENOMEM or -EIO. */
     atomic_int passing_error;

@@ -139,10 +139,9 @@ static struct module *repaired(struct store *store, struct module *module)
 static struct module *found_at_its_path(struct store *store, const struct module *module)
 {
     AUTO_ELF struct elf_file *elf = NULL;
-    struct stat status;
-    if (!module->build_id[0] || elf_file_open_path(OWN_ROOT, module->path, &elf) ||
-        fstat(elf->fd, &status) || (status.st_uid && status.st_uid != geteuid()) ||
-        status.st_mode & S_IWOTH)
+    if (!module->build_id[0] || path_is_descriptor_link(module->path) ||
+        elf_file_open_path(OWN_ROOT, module->path, &elf) || elf->ownership.anyone_can_write ||
+        (elf->ownership.user && elf->ownership.user != geteuid()))
         return NULL;
     return reloaded(store, module, elf);
 }

@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libdeflate.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -111,6 +112,23 @@ TEST(another_users_debug_file_does_not_count)
     expect_in_root("owner", "owner/app", NULL, "");
 }
 
+TEST(the_mode_of_a_memfd_does_not_open_it_to_all)
+{
+    assert_int_equal(chmod(made_elf_file("copy/app.debug", forged), 0666), 0);
+    CLEANUP(buffer_free) struct buffer bytes = made_elf_bytes(stripped);
+    AUTO_CLOSE int fd = memfd_create("copy", MFD_CLOEXEC);
+    assert_int_equal(file_write_all(fd, bytes.items, bytes.count), 0);
+    struct object_source source = {fd, OWN_ROOT, scratch_path("copy/app")};
+    struct store *store = store_in("copy");
+    struct module *module;
+    assert_int_equal(store_load(store, &source, 0, &module), 0);
+    assert_string_equal(function_name(module, 0), "");
+    assert_int_equal(chmod(scratch_path("copy/app.debug"), 0644), 0);
+    assert_int_equal(store_load(store, &source, 0, &module), 0);
+    assert_string_equal(function_name(module, 0), "planted_0");
+    store_close(store);
+}
+
 TEST(no_link_leads_out_of_the_root)
 {
     const char *outside = made_elf_file("escape/secret", genuine);
@@ -189,6 +207,7 @@ int main(void)
         cmocka_unit_test(a_container_names_only_its_own_view_of_a_file),
         cmocka_unit_test(a_forged_build_id_names_only_the_forgery),
         cmocka_unit_test(another_users_debug_file_does_not_count),
+        cmocka_unit_test(the_mode_of_a_memfd_does_not_open_it_to_all),
         cmocka_unit_test(no_link_leads_out_of_the_root),
         cmocka_unit_test(a_light_export_gets_its_names_from_a_debug_file),
         cmocka_unit_test(a_light_export_gets_its_names_from_the_same_file_only),
