@@ -7,10 +7,10 @@ import shutil
 import pytest
 
 from patched import bcc_environment, burner, environment, patched, profile_to_the_end
-from support import (COUNT_STACKS, SPOT_PROBE, SYMCACHE, WITHOUT_FRAME_POINTERS, Paused, calls,
-                     program, require, run, trace, without_offsets)
-from unwound import (ONLY_X86_64, bare, build_comparer, compare, real_programs,
-                     stacks_in, unwinding)
+from support import (READY_PROBE, SPOT_PROBE, SYMCACHE, WITHOUT_FRAME_POINTERS, Paused, Tracer,
+                     build, calls, program, require, run, trace, without_offsets)
+from unwound import (ONLY_X86_64, WITH_LIBSYMCACHE, bare, build_comparer, compare,
+                     real_programs, stacks_in, unwinding)
 
 pytestmark = ONLY_X86_64
 
@@ -130,16 +130,6 @@ def test_evicted_tables_come_back(tmp_path, bpftrace, cache_dir):
     assert sum(whole) == 2 * 14 * 2, tracer.out + tracer.err
 
 
-def test_a_refused_program_runs_without_the_unwinder(tmp_path, bpftrace):
-    """A program may use 64 maps, and this one leaves too few for the walker."""
-    path = program(tmp_path / "app", "app")
-    script = COUNT_STACKS.replace("{", "{" + "".join(f"@m{n} = 1;" for n in range(60)), 1)
-    with unwinding(tmp_path, bpftrace, script) as tracer:
-        run(path)
-    assert tracer.names()[:3] == ["app_inner", "app_outer", "main"]
-    assert len(re.findall("symcache: .*refused it with the unwinder: .+", tracer.err)) == 1
-
-
 @pytest.fixture(params=["debian bcc", "profile-bpfcc", "profile"])
 def profile(request, tmp_path_factory, can_trace):
     """A command for each kind of `profile`, and its environment."""
@@ -159,9 +149,9 @@ def test_profile(tmp_path, profile):
     assert stack[1] == "_start" and stack[-3:] == ("main", "app_outer", "app_inner")
 
 
-def test_bcc_lists_and_deletes_our_stacks(tmp_path, tmp_path_factory, can_trace):
-    path = bare(tmp_path / "app", calls("app") + "int main(void) { app_outer(); app_inner(); }")
+def test_bcc_skips_frames_and_lists_and_deletes_stacks(tmp_path, tmp_path_factory, can_trace):
     require(run("/usr/bin/python3", "-c", "import bcc", check=False).returncode == 0, "no bcc")
+    path = bare(tmp_path / "app", calls("app") + "int main(void) { app_outer(); app_inner(); }")
     script = f"""if True:
         import bcc, subprocess
         b = bcc.BPF(text='''BPF_STACK_TRACE(stacks, 64);
@@ -170,16 +160,54 @@ def test_bcc_lists_and_deletes_our_stacks(tmp_path, tmp_path_factory, can_trace)
                 return 0;
             }}''', cflags=["-w"])
         b.attach_uprobe(name="{path}", sym="app_inner", fn_name="on_call")
-        subprocess.run("{path}")
+        child = subprocess.Popen("{path}")
+        child.wait()
         stacks = b["stacks"]
         for key in list(stacks.keys()):
-            print(*(b.sym(address, 1).decode() for address in stacks.walk(key.value)))
+            print(*(b.sym(address, child.pid).decode() for address in stacks.walk(key.value)))
             del stacks[key]
         print(len(stacks))"""
     lines = run(SYMCACHE, "run", "--unwind", "--", "/usr/bin/python3", "-c", script,
                 env=bcc_environment(tmp_path_factory.getbasetemp())).stdout.splitlines()
     assert re.fullmatch(r"app_outer main .* _start", lines[0]), lines
     assert re.fullmatch(r"main .* _start", lines[1]) and lines[2:] == ["0"], lines
+
+
+def test_without_btf_the_tool_runs_without_the_unwinder(tmp_path, bpftrace):
+    path = program(tmp_path / "app", "app")
+    script = f"uretprobe:{path}:app_inner {{ @[ustack] = count(); }}" + READY_PROBE
+    hide_btf = ["unshare", "-m", "sh", "-c", 'mount -t tmpfs none /sys/kernel/btf && exec "$@"', ""]
+    with Tracer(tmp_path, [*hide_btf, SYMCACHE, "run", "--unwind", "--", bpftrace, "-B", "line",
+                           "-e", script]) as tracer:
+        run(path)
+    assert [names[:2] for names, _ in stacks_in(tracer.out)] == [["app_outer", "main"]]
+    assert tracer.err.count("symcache: stacks need frame pointers: the kernel has no BTF") == 1
+
+
+def test_a_program_that_is_refused_with_the_walker_loads_without(tmp_path, can_trace):
+    """Ever deeper calls: the last that the kernel takes leave no depth for the walker's."""
+    path = build(tmp_path / "nested", r"""
+        #include <linux/bpf.h>
+        #include <symcache.h>
+        int main(void) {
+            const struct bpf_insn call = {BPF_JMP | BPF_CALL, 0, BPF_PSEUDO_CALL, 0, 1};
+            const struct bpf_insn leave = {BPF_JMP | BPF_EXIT}, take_stack[] = {
+                {BPF_ALU64 | BPF_MOV | BPF_X, 2, 10}, {BPF_ALU64 | BPF_ADD, 2, 0, 0, -8},
+                {BPF_ALU64 | BPF_MOV, 3, 0, 0, 8}, {BPF_ALU64 | BPF_MOV, 4, 0, 0, BPF_F_USER_STACK},
+                {BPF_JMP | BPF_CALL, 0, 0, 0, BPF_FUNC_get_stack}, leave};
+            static struct bpf_insn code[1000];
+            static union bpf_attr attr = {.prog_type = BPF_PROG_TYPE_RAW_TRACEPOINT};
+            int depth = 0;
+            for (; depth < 400; code[2 * depth] = call, code[2 * depth + 1] = leave, depth++) {
+                memcpy(&code[2 * depth], take_stack, sizeof(take_stack));
+                attr.insns = (long)code, attr.insn_cnt = 2 * depth + 6, attr.license = (long)"GPL";
+                if (symcache_bpf(symcache_shared(), BPF_PROG_LOAD, &attr, sizeof(attr)) < 0) break;
+            }
+            printf("%d", depth);
+        }""", *WITH_LIBSYMCACHE)
+    result = run(path, env=environment(SYMCACHE_UNWIND=1))
+    assert result.stdout == run(path).stdout != "0"
+    assert len(re.findall("refused it with the unwinder: .*too deep", result.stderr)) == 1
 
 
 def test_real_programs_agree_with_libdw(tmp_path, can_trace):

@@ -25,6 +25,8 @@ for (let i = 0; i < 200; i++) {
   JSON.parse(JSON.stringify(Array.from({length: 3000}, (_, n) => ({key: n + "x"}))));
 }
 """
+WITH_LIBSYMCACHE = [f"-I{ROOT}/libsymcache/include", f"-L{BUILD}/lib", f"-Wl,-rpath,{BUILD}/lib",
+                    "-lsymcache"]
 COMPILE = ["-O2", "-D_GNU_SOURCE", f"-I{ROOT}/libsymcache", "-o", "/dev/null"]
 
 
@@ -46,8 +48,7 @@ def stacks_in(text, name=""):
 def build_comparer(folder):
     output = folder / "compare_unwinders"
     run("gcc", "-O2", "-Wall", "-Wextra", "-Werror", ROOT / "tests/system/compare_unwinders.c",
-        f"-I{ROOT}/libsymcache/include", f"-L{BUILD}/lib", f"-Wl,-rpath,{BUILD}/lib",
-        "-lsymcache", "-lbpf", "-ldw", "-o", output)
+        *WITH_LIBSYMCACHE, "-lbpf", "-ldw", "-o", output)
     return output
 
 
