@@ -1,5 +1,7 @@
 #include "places.h"
 
+#include <xxhash.h>
+
 #include "session.h"
 
 enum {
@@ -129,7 +131,12 @@ void places_find(const struct tracker *tracker, int id, uint64_t address, struct
     places->count = 0;
     places->has_more = places->is_doubtful = false;
     struct search search = {.tracker = tracker, .address = address, .places = places};
-    each_space(tracker, id, (struct stack){&address, 1}, search_space, &search);
+    if (id == SESSION_ANY_PID)
+        each_space(tracker, id, (struct stack){&address, 1}, search_space, &search);
+    else
+        for (const struct claim *claim = history_claims(&tracker->history, id); claim;
+             claim = claim->earlier)
+            search_space(claim->space, &search);
     if (may_lack(tracker, id) && (!places->count || address_may_recur(address)))
         places->is_doubtful = true;
 }
@@ -152,10 +159,10 @@ static void check_frame(const struct mapping *mapping, const struct space *owner
 }
 
 struct weighing {
-    struct search search;
+    const struct tracker *tracker;
     struct stack stack;
+    struct suspects *suspects;
     int best;
-    bool has_random_frame; /* among those that the best space explains */
 };
 
 /* Stops at the first frame that cannot be right, since the rest may be noise. */
@@ -165,7 +172,7 @@ static int weigh(const struct weighing *weighing, const struct space *space, boo
     *has_random_frame = false;
     for (size_t i = 0; i < weighing->stack.count; i++) {
         uint64_t address = weighing->stack.frames[i];
-        struct frame_check check = {{weighing->search.tracker, address, space, NULL}, i > 0, false};
+        struct frame_check check = {{weighing->tracker, address, space, NULL}, i > 0, false};
         space_find(space, address, check_frame, &check);
         if (!check.is_explained)
             break;
@@ -175,36 +182,59 @@ static int weigh(const struct weighing *weighing, const struct space *space, boo
     return weight;
 }
 
-static void find_best(const struct space *space, void *context)
+/* Few stacks come from between a fork and its exec, so less rules that time out. */
+static bool is_ruled_out(const struct space *space, int lead)
+{
+    return lead >= (space->is_before_exec ? FIXED_FRAME_WEIGHT : DECISIVE_LEAD);
+}
+
+static void add_suspect(const struct space *space, void *context)
 {
     struct weighing *weighing = context;
+    struct suspects *suspects = weighing->suspects;
     bool has_random_frame;
     int weight = weigh(weighing, space, &has_random_frame);
     if (weight > weighing->best) {
         weighing->best = weight;
-        weighing->has_random_frame = has_random_frame;
+        suspects->has_random_frame = has_random_frame;
     }
+    if (!is_ruled_out(space, weighing->best - weight))
+        suspects->is_incomplete |= !array_push(&suspects->spaces, (struct suspect){space, weight});
 }
 
-static void search_if_plausible(const struct space *space, void *context)
+static void find_suspects(const struct tracker *tracker, int id, struct stack stack,
+                          struct suspects *suspects)
 {
-    struct weighing *weighing = context;
-    bool has_random_frame;
-    /* Few stacks come from between a fork and its exec, so less rules that time out. */
-    int decisive = space->is_before_exec ? FIXED_FRAME_WEIGHT : DECISIVE_LEAD;
-    if (weighing->best - weigh(weighing, space, &has_random_frame) < decisive)
-        search_space(space, &weighing->search);
+    suspects->spaces.count = 0;
+    suspects->has_random_frame = suspects->is_incomplete = false;
+    struct weighing weighing = {tracker, stack, suspects, 0};
+    each_space(tracker, id, stack, add_suspect, &weighing);
+    size_t kept = 0;
+    for (size_t i = 0; i < suspects->spaces.count; i++) {
+        struct suspect suspect = suspects->spaces.items[i];
+        if (!is_ruled_out(suspect.space, weighing.best - suspect.weight))
+            suspects->spaces.items[kept++] = suspect;
+    }
+    suspects->spaces.count = kept;
 }
 
 void places_find_for_stack(const struct tracker *tracker, int id, uint64_t address,
-                           struct stack stack, struct places *places)
+                           struct stack stack, struct suspects *suspects, struct places *places)
 {
-    *places = (struct places){0};
     stack.count = stack.count < FRAMES_TO_WEIGH ? stack.count : FRAMES_TO_WEIGH;
-    struct weighing weighing = {{tracker, address, NULL, places}, stack, 0, false};
-    each_space(tracker, id, stack, find_best, &weighing);
-    each_space(tracker, id, stack, search_if_plausible, &weighing);
+    uint64_t key = XXH3_64bits_withSeed(stack.frames, stack.count * sizeof(uint64_t), (uint32_t)id);
+    if (suspects->key != key || suspects->revision != tracker->revision)
+        find_suspects(tracker, id, stack, suspects);
+    suspects->key = key;
+    suspects->revision = tracker->revision;
+
+    places->count = 0;
+    places->has_more = false;
     /* A space that we never saw would not share a randomised address with one that we did. */
-    if (may_lack(tracker, id) && address_may_recur(address) && !weighing.has_random_frame)
-        places->is_doubtful = true;
+    places->is_doubtful =
+        suspects->is_incomplete ||
+        (may_lack(tracker, id) && address_may_recur(address) && !suspects->has_random_frame);
+    struct search search = {.tracker = tracker, .address = address, .places = places};
+    for (size_t i = 0; i < suspects->spaces.count; i++)
+        search_space(suspects->spaces.items[i].space, &search);
 }

@@ -26,9 +26,22 @@ struct places {
 /* id may be SESSION_ANY_PID. */
 void places_find(const struct tracker *tracker, int id, uint64_t address, struct places *places);
 
+struct suspect {
+    const struct space *space;
+    int weight;
+};
+
+/* The spaces that a stack may have come from, kept for its next frame. All-zero is none. */
+struct suspects {
+    uint64_t key, revision;
+    ARRAY(struct suspect) spaces;
+    bool has_random_frame; /* among those that the likeliest space explains */
+    bool is_incomplete;
+};
+
 /* The same, in only those of the id's spaces that the whole stack may have come from. */
 void places_find_for_stack(const struct tracker *tracker, int id, uint64_t address,
-                           struct stack stack, struct places *places);
+                           struct stack stack, struct suspects *suspects, struct places *places);
 
 /* Does not look at what the places point to. */
 bool place_equals(const struct place *a, const struct place *b);

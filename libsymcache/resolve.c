@@ -41,11 +41,13 @@ static void judge_stack(struct stack stack, void *context)
     if (!verdict->asks_for_place || verdict->state == UNDECIDED)
         return;
     struct places places;
-    places_find_for_stack(&query->session->tracker, query->id, query->address, stack, &places);
+    places_find_for_stack(&query->session->tracker, query->id, query->address, stack,
+                          &query->session->suspects, &places);
     bool agrees = places.count == 1 && !places.is_doubtful &&
                   (verdict->state == NO_STACK || place_equals(&verdict->place, places.items));
     verdict->state = agrees ? ONE_PLACE : UNDECIDED;
-    verdict->place = places.items[0];
+    if (agrees)
+        verdict->place = places.items[0];
 }
 
 static struct verdict ask_stacks(const struct query *query, bool asks_for_place)
@@ -100,6 +102,9 @@ static enum position narrow(const struct query *query, struct places *places)
     if (verdict.positions)
         return verdict.positions;
     const struct symcache *session = query->session;
+    /* Generated code cannot be searched for a call, and a session at rest has seen no stacks. */
+    if (!session->is_started && places->count == 1 && !places->items[0].file)
+        return AT_INSTRUCTION;
     return session->has_seen_programs && !session->takes_user_stacks ? AT_INSTRUCTION
                                                                      : EITHER_POSITION;
 }
@@ -177,7 +182,6 @@ static void find_places(const struct query *query, struct places *places)
 static struct mapped_file *try_naming(const struct query *query, struct places *places,
                                       struct names *names)
 {
-    find_places(query, places);
     for (size_t i = 0; i < places->count; i++) {
         if (is_unsettled(places->items[i].file))
             return places->items[i].file;
@@ -208,13 +212,46 @@ static void count_frame(struct symcache *session, struct mapped_file *file,
         file->frames[outcome]++;
 }
 
+/* The short way for most frames: one place, inside a symbol. */
+static bool resolve_plainly(const struct query *query, const struct places *places,
+                            struct symcache_frame *frame)
+{
+    if (places->count != 1 || places->is_doubtful || query->is_id_doubtful ||
+        wants_lines(query->session))
+        return false;
+    struct mapped_file *file = places->items[0].file;
+    struct module *module = file ? file->module : NULL;
+    struct module_symbol symbol;
+    uint64_t address;
+    if (!module || !place_address(places->items, module, &address) ||
+        !module_find_symbol(module, address - !!(query->flags & SYMCACHE_RETURN_ADDRESS),
+                            &symbol) ||
+        !symbol.name || address == symbol.start || address - symbol.start >= symbol.size)
+        return false;
+    frame->outcome = SYMCACHE_NAMED;
+    frame->raw_name = symbol.name;
+    frame->name =
+        query->flags & SYMCACHE_NO_DEMANGLE ? symbol.name : module_demangle(module, symbol.name);
+    frame->offset = address - symbol.start;
+    frame->module = file->path;
+    frame->module_offset = address;
+    frame->build_id = module_build_id(module);
+    count_frame(query->session, file, SYMCACHE_NAMED);
+    return true;
+}
+
 static int resolve_address(const struct query *query, struct symcache_frame *frame)
 {
     struct symcache *session = query->session;
     struct places places;
     struct names names;
-    for (struct mapped_file *file; (file = try_naming(query, &places, &names));)
+    find_places(query, &places);
+    if (resolve_plainly(query, &places, frame))
+        return 0;
+    for (struct mapped_file *file; (file = try_naming(query, &places, &names));) {
         prepare_file(session, file);
+        find_places(query, &places);
+    }
     int error = label_candidates(&names, query->flags, &session->labels, frame);
     struct mapped_file *file = names.count ? names.items[0].file : NULL;
     if (frame->outcome == SYMCACHE_NO_JIT_MAP && places.count)

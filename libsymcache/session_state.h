@@ -4,7 +4,7 @@
 #include <pthread.h>
 
 #include "indexer.h"
-#include "process/tracker.h"
+#include "places.h"
 #include "session.h"
 #include "stacks.h"
 
@@ -23,6 +23,7 @@ struct symcache {
     struct pool labels;
     struct table files_by_path; /* for symcache_resolve_file() */
     struct keyed_stacks keyed_stacks;
+    struct suspects suspects;
     uint64_t frames[OUTCOME_COUNT];
     bool is_offline;
     int stop_fd; /* -1 unless the reader runs */

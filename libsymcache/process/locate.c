@@ -10,6 +10,7 @@
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/remote.h"
+#include "process/overlay.h"
 #include "process/procfs.h"
 
 size_t path_length_without_deleted(const char *path)
@@ -40,17 +41,27 @@ enum route {
     BY_PATH_ELSEWHERE,
 };
 
-static bool is_what_was_mapped(const struct region *region, const struct file_identity *identity,
-                               enum route route)
+static bool has_inode(int handle, const struct region *region, const struct file_identity *identity,
+                      enum route route)
 {
+    if (identity->inode == region->inode && identity->device == region->device)
+        return true;
     /* On overlayfs and btrfs, stat() gives another device than the mapping does. */
-    bool device_says_nothing = major(identity->device) == 0 && route != BY_PATH_ELSEWHERE;
-    if (identity->inode != region->inode ||
-        (identity->device != region->device && !device_says_nothing))
+    if (identity->inode == region->inode && major(identity->device) == 0 &&
+        route != BY_PATH_ELSEWHERE)
+        return true;
+    return route != BY_PATH_ELSEWHERE && overlay_maps_as(handle, identity, region);
+}
+
+static bool is_what_was_mapped(int handle, const struct region *region, enum route route,
+                               struct file_identity *identity)
+{
+    if (handle < 0 || file_identify(handle, identity) ||
+        !has_inode(handle, region, identity, route))
         return false;
     /* Deleting a file sets its change time too, so that counts only for one found by path. */
-    return !is_after_mapping(region, route == THROUGH_THE_MAPPING ? identity->modified_ns
-                                                                  : identity->changed_ns);
+    uint64_t time_ns = route == THROUGH_THE_MAPPING ? identity->modified_ns : identity->changed_ns;
+    return !is_after_mapping(region, time_ns) && !overlay_was_replaced(handle, identity, region);
 }
 
 /* ext4 gives a new file the inode number of the one just deleted, but not its generation. */
@@ -69,8 +80,7 @@ static bool try_open(const struct region *region, int root_fd, const char *path,
                      struct located *located)
 {
     AUTO_CLOSE int handle = file_reach(root_fd, path);
-    if (handle < 0 || file_identify(handle, &located->identity) ||
-        !is_what_was_mapped(region, &located->identity, route) ||
+    if (!is_what_was_mapped(handle, region, route, &located->identity) ||
         !has_generation(handle, region, &located->identity))
         return false;
     located->fd = take_fd(&handle);
@@ -115,8 +125,8 @@ static bool may_be_in_own_root(const struct region *region)
 
 bool locate_in_own_root(const struct region *region, struct file_identity *identity)
 {
-    return may_be_in_own_root(region) && !file_identify_path(OWN_ROOT, region->path, identity) &&
-           is_what_was_mapped(region, identity, BY_PATH_ELSEWHERE);
+    AUTO_CLOSE int handle = may_be_in_own_root(region) ? file_reach(OWN_ROOT, region->path) : -1;
+    return is_what_was_mapped(handle, region, BY_PATH_ELSEWHERE, identity);
 }
 
 int locate_file(const struct region *region, const int *relatives, size_t relative_count,

@@ -8,6 +8,7 @@
 
 #include "base/array.h"
 #include "base/cleanup.h"
+#include "base/file.h"
 #include "base/text.h"
 
 bool procfs_is_ours(void)
@@ -175,6 +176,7 @@ int procfs_parse_maps(char *text, int pid, int tid, region_visitor visit, void *
         else if (!is_anonymous && region.offset == 0)
             image = region;
         if (is_executable) {
+            region.image = is_same_file(&region, &image) ? image.start : 0;
             visit(&region, context);
             count++;
         }
@@ -207,6 +209,27 @@ int procfs_each_region(int pid, region_visitor visit, void *context)
         error = -ESRCH;
     buffer_free(&search.text);
     return error;
+}
+
+void procfs_own_region_at(uint64_t start, struct region *region)
+{
+    CLEANUP(buffer_free) struct buffer text = {0};
+    if (read_text("/proc/thread-self/maps", &text))
+        return;
+    struct region found = {0};
+    bool is_executable;
+    for (char *rest = (char *)text.items, *line; (line = strsep(&rest, "\n"));) {
+        if (parse_line(line, &found, &is_executable) && found.start == start)
+            *region = (struct region){.device = found.device, .inode = found.inode};
+    }
+}
+
+int procfs_read_at(int tid, const char *name, void *data, size_t size, uint64_t offset)
+{
+    char path[48];
+    snprintf(path, sizeof(path), "/proc/%d/%s", tid, name);
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    return fd < 0 ? -errno : file_read_at(fd, data, size, offset);
 }
 
 int procfs_open_root(int tid)

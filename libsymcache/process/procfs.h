@@ -1,6 +1,8 @@
 /* What /proc says of live processes. */
 #pragma once
 
+#include <stddef.h>
+
 #include "process/region.h"
 
 typedef void (*id_visitor)(int id, void *context);
@@ -27,6 +29,12 @@ int procfs_each_region(int pid, region_visitor visit, void *context);
 
 /* The same for the text of a maps file, which it changes. Returns how many it visited. */
 int procfs_parse_maps(char *text, int pid, int tid, region_visitor visit, void *context);
+
+/* The device and inode of this process's mapping that starts at the address. */
+void procfs_own_region_at(uint64_t start, struct region *region);
+
+/* Reads a range of a file such as /proc/TID/mem. */
+int procfs_read_at(int tid, const char *name, void *data, size_t size, uint64_t offset);
 
 /* An O_PATH descriptor of a thread's root directory. */
 int procfs_open_root(int tid);

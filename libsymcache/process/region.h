@@ -11,6 +11,7 @@ struct region {
     uint64_t device, inode;
     uint64_t generation; /* 0 if unknown */
     uint64_t mapped_ns;  /* by CLOCK_REALTIME; 0 for a region that was found mapped */
+    uint64_t image;      /* where the file's first byte is mapped; 0 if unknown */
     const char *path;    /* may end in " (deleted)" */
     bool is_moved;       /* as in struct mapping */
 };

@@ -110,6 +110,7 @@ void tracker_free(struct tracker *tracker)
 void tracker_apply(struct tracker *tracker, const struct event *event)
 {
     history_apply(&tracker->history, event);
+    tracker->revision++;
     if (tracker->keeps_atlas && event->kind == EVENT_MAP)
         atlas_add(&tracker->atlas, event->pid, &event->mapping);
     if (tracker->observer.event) {

@@ -9,6 +9,7 @@
 
 struct tracker {
     struct history history;
+    uint64_t revision; /* of the history */
     struct files files;
     struct atlas atlas;
     bool keeps_atlas;

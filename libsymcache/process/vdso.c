@@ -1,12 +1,12 @@
 #include "process/vdso.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
 
 #include "base/cleanup.h"
 #include "base/file.h"
+#include "process/procfs.h"
 
 enum {
     LARGEST_VDSO = 256 << 10
@@ -17,21 +17,13 @@ bool vdso_is_native(const struct region *region)
     return (region->end > UINT32_MAX) == (sizeof(void *) == 8);
 }
 
-static int read_task_file(int tid, const char *name, void *data, size_t size, uint64_t offset)
-{
-    char path[48];
-    snprintf(path, sizeof(path), "/proc/%d/%s", tid, name);
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-    return fd < 0 ? -errno : file_read_at(fd, data, size, offset);
-}
-
 /* A process can write to its own copy, and must not choose the names for all others. */
 static bool is_untouched(const struct region *region)
 {
     const uint64_t shared_page = 1ULL << 61, page = (uint64_t)sysconf(_SC_PAGESIZE);
     for (uint64_t at = region->start; at < region->end; at += page) {
         uint64_t entry = 0;
-        if (read_task_file(region->tid, "pagemap", &entry, sizeof(entry),
+        if (procfs_read_at(region->tid, "pagemap", &entry, sizeof(entry),
                            at / page * sizeof(entry)) ||
             !(entry & shared_page))
             return false;
@@ -55,7 +47,7 @@ int vdso_open(const struct region *region)
     } else {
         if (size > LARGEST_VDSO || !(image = copy = malloc(size)))
             return -ENOMEM;
-        if (read_task_file(region->tid, "mem", copy, size, region->start) || !is_untouched(region))
+        if (procfs_read_at(region->tid, "mem", copy, size, region->start) || !is_untouched(region))
             return -ESRCH;
     }
     AUTO_CLOSE int fd = memfd_create("vdso", MFD_CLOEXEC);

@@ -33,7 +33,7 @@ def show(tool, leaves):
 
 def compare(folder, bpftrace):
     build = ["setpriv", f"--reuid={BUILDER}", "sh", "-c", """
-        for file in src/base/*.c src/process/[a-h]*.c src/store/*.c; do
+        for file in src/base/*.c src/process/[a-o]*.c src/cli/re*.c; do
             gcc -O2 -D_GNU_SOURCE -Isrc -Isrc/include -pipe -c $file -o /dev/null || exit
         done"""]
     with trace(folder, bpftrace, SCRIPT) as tracer:
