@@ -242,6 +242,11 @@ void jit_file_recover(struct jit_file *file)
         ssize_t size = readlinkat(dirfd(descriptors), entry->d_name, target, sizeof(target));
         if (size < length || memcmp(target + size - length, wanted, (size_t)length) != 0)
             continue;
+        /* A runtime writes its map. One that is only read is another program's. */
+        struct stat link;
+        if (fstatat(dirfd(descriptors), entry->d_name, &link, AT_SYMLINK_NOFOLLOW) ||
+            !(link.st_mode & S_IWUSR))
+            continue;
         snprintf(path, sizeof(path), "/proc/%d/fd/%.12s", file->writer->pid, entry->d_name);
         file->is_recovered |= open_if_news(file, OWN_ROOT, path, 0);
         return;

@@ -237,10 +237,10 @@ TEST(keeps_a_removed_map_and_closes_it_after_exit)
     assert_string_equal(jit_source(subject.jit), subject.map);
 }
 
-TEST(finds_a_removed_map_that_the_process_holds_open)
+static void follow_holder_of_removed_map(int access_mode)
 {
     end_subject();
-    AUTO_CLOSE int fd = open(subject.map, O_WRONLY | O_CREAT, 0600);
+    AUTO_CLOSE int fd = open(subject.map, access_mode | O_CREAT, 0600);
     assert_true(fd >= 0);
     subject.pid = start_child();
     char own_name[sizeof(subject.map)];
@@ -249,7 +249,14 @@ TEST(finds_a_removed_map_that_the_process_holds_open)
     assert_int_equal(rename(subject.map, own_name), 0);
     unlink(own_name);
     follow();
+}
+
+TEST(finds_a_removed_map_that_the_process_holds_open)
+{
+    follow_holder_of_removed_map(O_WRONLY);
     assert_string_equal(names_at(0x1000), "held");
+    follow_holder_of_removed_map(O_RDONLY);
+    assert_string_equal(names_at(0x1000), "");
 }
 
 TEST(reads_the_map_of_a_process_that_is_gone)
