@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from support import SYMCACHE, Paused, Tracer, build, calls, program, run, trace
+from support import (SYMCACHE, WITH_FRAME_POINTERS, WITHOUT_FRAME_POINTERS, Paused, Tracer, build,
+                     calls, program, run, trace)
 
 pytestmark = pytest.mark.skipif("IN_TEST_GUEST" not in os.environ,
                                 reason="only for the virtual machine of scripts/test-kernel")
@@ -153,10 +154,14 @@ SLEEPER_AND_WAKER = """
 
 
 @pytest.mark.parametrize("tool, stacks", [("offcputime", ["sleeper"]),
-                                          ("offwaketime", ["sleeper", "waker"])])
-def test_kprobe_tool_of_bcc(can_trace, tmp_path, tool, stacks):
-    app = Paused(build(tmp_path / "app", SLEEPER_AND_WAKER))
-    command = [SYMCACHE, "run", "--", f"{tool}-bpfcc", "-U", "-p", app.pid]
+                                          ("offwaketime", ["sleeper", "waker"])],
+                         ids=["offcputime", "offwaketime"])
+@pytest.mark.parametrize("options, codegen", [([], WITH_FRAME_POINTERS),
+                                              (["--unwind"], WITHOUT_FRAME_POINTERS)],
+                         ids=["frame_pointers", "unwind"])
+def test_kprobe_tool_of_bcc(can_trace, tmp_path, tool, stacks, options, codegen):
+    app = Paused(build(tmp_path / "app", SLEEPER_AND_WAKER, codegen=codegen))
+    command = [SYMCACHE, "run", *options, "--", f"{tool}-bpfcc", "-U", "-p", app.pid]
     with Tracer(tmp_path, command, ready="Tracing",
                 env={**os.environ, "PYTHONUNBUFFERED": "1"}) as tracer:
         app.finish()
