@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from support import (SYMCACHE, WITH_FRAME_POINTERS, WITHOUT_FRAME_POINTERS, Paused, Tracer, build,
-                     calls, program, run, trace)
+                     calls, program, run, trace, wait_until)
 
 pytestmark = pytest.mark.skipif("IN_TEST_GUEST" not in os.environ,
                                 reason="only for the virtual machine of scripts/test-kernel")
@@ -162,8 +162,9 @@ SLEEPER_AND_WAKER = """
 def test_kprobe_tool_of_bcc(can_trace, tmp_path, tool, stacks, options, codegen):
     app = Paused(build(tmp_path / "app", SLEEPER_AND_WAKER, codegen=codegen))
     command = [SYMCACHE, "run", *options, "--", f"{tool}-bpfcc", "-U", "-p", app.pid]
-    with Tracer(tmp_path, command, ready="Tracing",
-                env={**os.environ, "PYTHONUNBUFFERED": "1"}) as tracer:
+    with Tracer(tmp_path, command, ready="", env={**os.environ, "PYTHONUNBUFFERED": "1"}) as tracer:
+        wait_until(lambda: "Tracing" in tracer.out or tracer.process.poll() is not None,
+                   "bcc to compile its program, which is slow under emulation", timeout=600)
         app.finish()
         (tmp_path / "app").unlink()
     assert tracer.status == 0, tracer.err
