@@ -233,7 +233,8 @@ STEP_INLINE enum walk_end step(struct walk *walk, struct cursor *cursor, union r
     restore(&cursor->fp, rule.fp_how, rule.fp_offset, cursor->sp, cursor->fp.value);
     cursor->is_return = rule.kind != RULE_INJECTED;
     cursor->has_registers = false;
+    /* A chain of frame pointers may end so. After a rule, it is a stack that is being rewritten. */
     if (cursor->ip == 0)
-        return WALK_AT_ROOT;
+        return cursor->came_by_frame_pointer ? WALK_AT_ROOT : WALK_BAD_FRAME;
     return cursor->ip == cursor->trampoline ? undo_return_probe(cursor) : WALK_GOES_ON;
 }
