@@ -110,6 +110,17 @@ static void consider(struct mapped_file *file, void *context)
     }
 }
 
+/* A file can be touched while it is mapped, and the session looks only when it is mapped anew. */
+static void consider_newer_version(struct supply *supply, struct search *search)
+{
+    const struct file_key *key = &search->slot->key;
+    dev_t device =
+        makedev(key->device >> KERNEL_MINOR_BITS, key->device % (1 << KERNEL_MINOR_BITS));
+    struct mapped_file *file = session_find_file(supply->session, device, key->inode);
+    if (file && (file = session_load_path(supply->session, file->path)))
+        consider(file, search);
+}
+
 struct mapped_file *supply_file(struct supply *supply, uint32_t number)
 {
     {
@@ -120,6 +131,8 @@ struct mapped_file *supply_file(struct supply *supply, uint32_t number)
     struct search search = {.slot = &supply->walker->shared->files[number]};
     session_sync(supply->session);
     session_visit_files(supply->session, consider, &search);
+    if (search.match == MATCH_NONE)
+        consider_newer_version(supply, &search);
 
     LOCK_SCOPE(&supply->lock);
     if (!supply->was_sought[number])

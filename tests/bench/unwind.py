@@ -121,15 +121,14 @@ def workloads():
     }
 
 
-def sample_with_us(folder, script):
+def sample(script, *wrapper):
     """Stacks by how they end, and the mean ns that the probe took."""
-    shutil.rmtree(os.environ["SYMCACHE_DIR"], ignore_errors=True)
     program = f"""BEGIN {{ @ours[cpid] = 1; }} END {{ clear(@ours); }}
         tracepoint:sched:sched_process_fork /@ours[pid]/ {{ @ours[args->child_pid] = 1; }}
         profile:hz:{RATE} /@ours[pid]/ {{
             $start = nsecs; @[ustack] = count(); @ns = avg(nsecs - $start); }}"""
-    out = run(SYMCACHE, "run", "--unwind", "--", "bpftrace", "-e", program,
-              "-c", f"/bin/bash {script}", env={**os.environ, "BPFTRACE_MAP_KEYS_MAX": "65536"})
+    out = run(*wrapper, "bpftrace", "-e", program, "-c", f"/bin/bash {script}",
+              env={**os.environ, "BPFTRACE_MAP_KEYS_MAX": "65536"})
     ends, frames = Counter(), 0
     for names, count in unwound.stacks_in(out.stdout):
         ends["empty" if not names else "cut" if names[-1] == unwound.TRUNCATED else "root"] += count
@@ -143,10 +142,10 @@ def sample_with_perf(folder, script):
     run("perf", "record", "-q", "-e", "cpu-clock", "-F", RATE // 4, "--call-graph", "dwarf",
         "-o", data, "/bin/bash", script)
     ends = Counter()
-    for sample in run("perf", "script", "--no-inline", "-F", "ip,sym", "-i", data,
+    for stack in run("perf", "script", "--no-inline", "-F", "ip,sym", "-i", data,
                       errors="replace").stdout.strip().split("\n\n"):
-        user = [line for line in sample.splitlines() if not line.strip().startswith("ffff")]
-        is_whole = re.search(r"\b(_start|_dl_start\w*|__libc_start\w+|\w*clone3?)\b", sample)
+        user = [line for line in stack.splitlines() if not line.strip().startswith("ffff")]
+        is_whole = re.search(r"\b(_start|_dl_start\w*|__libc_start\w+|\w*clone3?)\b", stack)
         ends["root" if is_whole else "cut" if user else "empty"] += 1
     return ends
 
@@ -158,11 +157,12 @@ def roots(folder):
     for name, command in workloads().items():
         script = folder / "workload.sh"
         script.write_text(command)
-        ends, depth, took = sample_with_us(folder, script)
+        shutil.rmtree(os.environ["SYMCACHE_DIR"], ignore_errors=True)
+        ends, depth, took = sample(script, SYMCACHE, "run", "--unwind", "--")
         print(f"{name:10} {share(ends)} of {ends['root'] + ends['cut']} reach their root "
               f"(perf {share(sample_with_perf(folder, script))}); {ends['empty']} more in exec or "
               f"exit have no stack; {depth:.0f} frames and {took} ns a sample, "
-              f"{took * 99 / 1e9:.3%} at 99 Hz")
+              f"{took * 99 / 1e9:.3%} at 99 Hz (stock helper {sample(script)[2]} ns)")
 
 
 def tables(folder):

@@ -60,6 +60,21 @@ def test_no_warm_up_and_exact_names(tmp_path, each_bpftrace):
     assert len(tracer.stacks(1)) <= 3, "equal stacks share a token"
 
 
+def test_files_that_change_their_times_while_mapped(tmp_path, bpftrace):
+    names = ["touched", "removed"]
+    main = "int main(void) {{ pause_here(); {}_outer(); nap(); return 0; }}"
+    paths = [bare(tmp_path / name, calls(name, spot) + main.format(name))
+             for spot, name in enumerate(names)]
+    processes = [Paused(path) for path in paths]
+    with unwinding(tmp_path, bpftrace) as tracer:
+        paths[0].touch()
+        paths[1].unlink()
+        for process in processes:
+            process.finish()
+    for spot, name in enumerate(names):
+        assert_whole(tracer, spot, name, 1)
+
+
 def test_depth_printf_and_kernel_stacks(tmp_path, each_bpftrace):
     path = bare_program(tmp_path / "app", "app")
     script = SPOT_PROBE + """{ @two[ustack(2)] = count(); @kernel[kstack] = count();
