@@ -1,8 +1,6 @@
 """What needs kprobes, or would disturb a real machine. scripts/test-kernel runs these."""
 
 import os
-import re
-import shutil
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +9,7 @@ import pytest
 
 from support import (SYMCACHE, WITH_FRAME_POINTERS, WITHOUT_FRAME_POINTERS, Paused, Tracer, build,
                      calls, program, run, trace, wait_until)
+from test_overlayfs import assert_named_or_nameless, chain
 
 pytestmark = pytest.mark.skipif("IN_TEST_GUEST" not in os.environ,
                                 reason="only for the virtual machine of scripts/test-kernel")
@@ -25,15 +24,6 @@ def second_cpu_offline():
         yield
     finally:
         SECOND_CPU.write_text("1")
-
-
-def chain(name):
-    return [f"{name}_inner", f"{name}_outer", "main"]
-
-
-def assert_named_or_nameless(tracer, name):
-    innermost = tracer.names()[0]
-    assert name in innermost.split("|") or re.match(r"0x|\[", innermost), tracer.out + tracer.err
 
 
 def test_the_kernel_is_debian_12s():
@@ -78,58 +68,6 @@ def test_exec_on_a_cpu_just_back_gets_no_name_of_the_old_program(bpftrace, tmp_p
     with trace(tmp_path, bpftrace) as tracer, second_cpu_offline():
         old.finish()
     assert_named_or_nameless(tracer, "new_inner")
-
-
-@pytest.fixture(params=["one_file_system", "several", "several_with_xino"])
-def overlay(request, tmp_path):
-    """Mounts top/ over base/. Linux 6.1 reports the inode below, which stat() may not show."""
-    for name in "top", "base", "upper", "work", "merged":
-        (tmp_path / name).mkdir()
-    if request.param != "one_file_system":
-        for layer in "top", "base":
-            run("mount", "-t", "tmpfs", "tmpfs", tmp_path / layer)
-    xino = "on" if request.param.endswith("xino") else "off"
-
-    @contextmanager
-    def mounted():
-        run("mount", "-t", "overlay", "overlay", "merged", "-o",
-            f"lowerdir=top:base,upperdir=upper,workdir=work,xino={xino}", cwd=tmp_path)
-        yield tmp_path / "merged"
-        run("umount", tmp_path / "merged")
-
-    return mounted
-
-
-def test_overlayfs(bpftrace, tmp_path, overlay):
-    names = ["lower", "copied_up", "daemon"]
-    program(tmp_path / "base/app", "hidden", spot=0)
-    program(tmp_path / "top/app", "lower", spot=0)
-    replacement = program(tmp_path / "replacement", "copied_up", spot=1)
-    build(tmp_path / "base/daemon",
-          calls("daemon", 2) + "int main(void) { pause_here(); daemon_outer(); }")
-    with overlay() as merged:
-        daemon = Paused(merged / "daemon")
-        (merged / "daemon").unlink()
-        with trace(tmp_path, bpftrace) as tracer:
-            run(merged / "app")
-            shutil.copyfile(replacement, merged / "app")
-            run(merged / "app")
-            (merged / "app").unlink()
-            daemon.finish()
-    assert [tracer.names(spot)[:3] for spot in range(3)] == [chain(name) for name in names]
-
-
-def test_overlayfs_library_overwritten_under_a_running_process(bpftrace, tmp_path, overlay):
-    """The process keeps the lower file, while its path and its map_files lead to the upper."""
-    build(tmp_path / "base/lib.so", calls("old"), "-shared", "-fPIC")
-    replacement = build(tmp_path / "new.so", calls("new"), "-shared", "-fPIC")
-    with overlay() as merged:
-        app = Paused(build(tmp_path / "app", "void old_outer(void);"
-                           "int main(void) { pause_here(); old_outer(); }", merged / "lib.so"))
-        shutil.copyfile(replacement, merged / "lib.so")
-        with trace(tmp_path, bpftrace) as tracer:
-            app.finish()
-    assert_named_or_nameless(tracer, "old_inner")
 
 
 # The system calls are made in place, since libc's wrappers keep no frame pointer.
