@@ -14,10 +14,11 @@ the plugin that it preloads, and libsymcache with its development files.")
 
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
-set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 # libdebuginfod is loaded only when DEBUGINFOD_URLS is set.
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "bpftrace | bpfcc-tools, libdebuginfod1")
-set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_SOURCE_DIR}/packaging/postrm)
+# For packages that link against ours. CPack could write it, but would warn of the plugin's name.
+file(WRITE ${PROJECT_BINARY_DIR}/packaging/shlibs "libsymcache 0 symcache (>= ${PROJECT_VERSION})\n")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/packaging/shlibs
+    ${PROJECT_SOURCE_DIR}/packaging/postrm)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 include(CPack)
