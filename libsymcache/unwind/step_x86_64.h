@@ -232,7 +232,9 @@ STEP_INLINE enum walk_end step(struct walk *walk, struct cursor *cursor, union r
     restore(&cursor->bx, rule.bx_how, rule.bx_offset, cursor->sp, cursor->fp.value);
     restore(&cursor->fp, rule.fp_how, rule.fp_offset, cursor->sp, cursor->fp.value);
     cursor->is_return = rule.kind != RULE_INJECTED;
-    cursor->has_registers = false;
+    /* OpenSSL bases frames on rax across calls. A callee with no frame has put it nowhere else. */
+    if (rule.kind != RULE_OFFSET || rule.base != DWARF_SP || rule.offset != 1)
+        cursor->has_registers = false;
     /* A chain of frame pointers may end so. After a rule, it is a stack that is being rewritten. */
     if (cursor->ip == 0)
         return cursor->came_by_frame_pointer ? WALK_AT_ROOT : WALK_BAD_FRAME;

@@ -4,7 +4,7 @@
  * walker took as it left the CPU with libdw's. Prints each difference, then the counts:
  *   same       every frame is equal
  *   truncated  ours ends in the mark, and is equal up to it
- *   unjudged   equal up to a frame where libdw reports an error, or has no FDE and so guesses;
+ *   unjudged   equal up to a frame where libdw stops before the root, or has no FDE and guesses;
  *              each of our frames after that one follows a call
  *   different  anything else
  */
@@ -43,6 +43,7 @@ struct stack {
     uint64_t frames[DEPTH];
     int count;
     int trusted; /* how many frames were found without a guess */
+    bool is_at_root;
 };
 
 static struct symcache *session;
@@ -105,13 +106,19 @@ static void read_ours(struct stack *stack)
         stack->count++;
 }
 
-static bool has_fde(Dwfl *dwfl, Dwarf_Addr address)
+static bool has_fde(Dwfl *dwfl, Dwarf_Addr address, bool *is_root)
 {
     Dwarf_Addr bias;
     Dwfl_Module *module = dwfl_addrmodule(dwfl, address);
     Dwarf_CFI *cfi = module ? dwfl_module_eh_cfi(module, &bias) : NULL;
     Dwarf_Frame *frame = NULL;
     bool is_found = cfi && dwarf_cfi_addrframe(cfi, address - bias, &frame) == 0;
+    Dwarf_Op storage[3], *operations = NULL;
+    size_t count = 0;
+    if (is_found)
+        dwarf_frame_register(frame, dwarf_frame_info(frame, NULL, NULL, NULL), storage, &operations,
+                             &count);
+    *is_root = operations && count == 0;
     free(frame);
     return is_found;
 }
@@ -125,7 +132,7 @@ static int add_their_frame(Dwfl_Frame *frame, void *context)
         return DWARF_CB_ABORT;
     stack->frames[stack->count++] = ip;
     Dwfl *dwfl = dwfl_thread_dwfl(dwfl_frame_thread(frame));
-    if (stack->trusted > DEPTH && !has_fde(dwfl, ip - !is_interrupted))
+    if (stack->trusted > DEPTH && !has_fde(dwfl, ip - !is_interrupted, &stack->is_at_root))
         stack->trusted = stack->count;
     return stack->count < DEPTH ? DWARF_CB_OK : DWARF_CB_ABORT;
 }
@@ -138,7 +145,9 @@ static void read_theirs(pid_t pid, Dwfl *dwfl, struct stack *stack)
     if (dwfl_pid(dwfl) < 0)
         check(-abs(dwfl_linux_proc_attach(dwfl, pid, true)), "libdw's attach");
     stack->trusted = DEPTH + 1;
-    if (dwfl_getthread_frames(dwfl, pid, add_their_frame, stack) < 0 && stack->trusted > DEPTH)
+    dwfl_getthread_frames(dwfl, pid, add_their_frame, stack);
+    /* libdw 0.188 forgets rbx, and then ends the stack at lazy binding. */
+    if (!stack->is_at_root && stack->trusted > DEPTH)
         stack->trusted = stack->count;
 }
 

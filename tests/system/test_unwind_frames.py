@@ -54,6 +54,16 @@ SHAPES = r"""
             "call called_by_undescribed; add $16,%rsp; pop %rbp; ret;"
             ".size undescribed,.-undescribed");
 
+    /* As in OpenSSL: a frame that is based on a scratch register, which its callee keeps. */
+    #define QUOTED(text) #text
+    #define TEXT_OF(macro) QUOTED(macro)
+    void based_on_rdx(void);
+    __asm__(".text; .type frameless,@function; frameless: .cfi_startproc; mov $124,%eax;"
+            "mov $" TEXT_OF(SPOT_BASE) "+11,%edi; syscall; ret; .cfi_endproc;"
+            ".size frameless,.-frameless; .type based_on_rdx,@function; based_on_rdx:"
+            ".cfi_startproc; mov %rsp,%rdx; .cfi_def_cfa_register rdx; and $-256,%rsp;"
+            "call frameless; mov %rdx,%rsp; ret; .cfi_endproc; .size based_on_rdx,.-based_on_rdx");
+
     KEEP __attribute__((noreturn)) void last(void) { spot(10); nap(); _exit(0); }
     KEEP void ends_with_call(void) { last(); }
 
@@ -64,7 +74,7 @@ SHAPES = r"""
         sigaction(SIGILL, &(struct sigaction){.sa_sigaction = handler, .sa_flags = SA_SIGINFO}, 0);
         trapped();
         pthread_create(&id, NULL, thread, NULL), pthread_join(id, NULL);
-        recurse(100), run_jit(), undescribed(), ends_with_call();
+        recurse(100), run_jit(), undescribed(), based_on_rdx(), ends_with_call();
     }
 """
 ANY = ...
@@ -79,6 +89,7 @@ EXPECTED = {
     8: ["spot", "called_by_jit", ANY, "run_jit", "main", ANY, "_start"],
     9: ["spot", "called_by_undescribed", "undescribed", TRUNCATED],
     10: ["spot", "last", "ends_with_call", "main", ANY, "_start"],
+    11: ["frameless", "based_on_rdx", "main", ANY, "_start"],
 }
 
 

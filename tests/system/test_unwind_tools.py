@@ -164,28 +164,50 @@ def test_profile(tmp_path, profile):
     assert stack[1] == "_start" and stack[-3:] == ("main", "app_outer", "app_inner")
 
 
-def test_bcc_skips_frames_and_lists_and_deletes_stacks(tmp_path, tmp_path_factory, can_trace):
+@pytest.fixture
+def with_bcc(tmp_path_factory, can_trace):
+    """Runs a program under a bcc probe on app_inner(), then Python code; gives that code's lines."""
     require(run("/usr/bin/python3", "-c", "import bcc", check=False).returncode == 0, "no bcc")
-    path = bare(tmp_path / "app", calls("app") + "int main(void) { app_outer(); app_inner(); }")
-    script = f"""if True:
-        import bcc, subprocess
-        b = bcc.BPF(text='''BPF_STACK_TRACE(stacks, 64);
+
+    def lines(path, flags, code):
+        text = f"""BPF_STACK_TRACE(stacks, 64); BPF_ARRAY(last, int, 1);
             int on_call(struct pt_regs *ctx) {{
-                stacks.get_stackid(ctx, BPF_F_USER_STACK | 1);
+                int zero = 0, id = stacks.get_stackid(ctx, BPF_F_USER_STACK | {flags});
+                last.update(&zero, &id);
                 return 0;
-            }}''', cflags=["-w"])
-        b.attach_uprobe(name="{path}", sym="app_inner", fn_name="on_call")
-        child = subprocess.Popen("{path}")
-        child.wait()
-        stacks = b["stacks"]
-        for key in list(stacks.keys()):
-            print(*(b.sym(address, child.pid).decode() for address in stacks.walk(key.value)))
-            del stacks[key]
-        print(len(stacks))"""
-    lines = run(SYMCACHE, "run", "--unwind", "--", "/usr/bin/python3", "-c", script,
-                env=bcc_environment(tmp_path_factory.getbasetemp())).stdout.splitlines()
+            }}"""
+        script = f"""if True:
+            import bcc, subprocess
+            b = bcc.BPF(text={text!r}, cflags=["-w"])
+            b.attach_uprobe(name="{path}", sym="app_inner", fn_name="on_call")
+            child = subprocess.Popen("{path}")
+            child.wait()
+            stacks = b["stacks"]
+            show = lambda id: print(*(b.sym(at, child.pid).decode() for at in stacks.walk(id)))
+            {code}"""
+        return run(SYMCACHE, "run", "--unwind", "--", "/usr/bin/python3", "-c", script,
+                   env=bcc_environment(tmp_path_factory.getbasetemp())).stdout.splitlines()
+    return lines
+
+
+def test_bcc_skips_frames_and_lists_and_deletes_stacks(tmp_path, with_bcc):
+    path = bare(tmp_path / "app", calls("app") + "int main(void) { app_outer(); app_inner(); }")
+    lines = with_bcc(path, 1, """for key in list(stacks.keys()): show(key.value); del stacks[key]
+            print(len(stacks))""")
     assert re.fullmatch(r"app_outer main .* _start", lines[0]), lines
     assert re.fullmatch(r"main .* _start", lines[1]) and lines[2:] == ["0"], lines
+
+
+def test_old_stacks_make_room_where_the_tool_allows_it(tmp_path, with_bcc):
+    path = bare(tmp_path / "app", calls("app") + """
+        KEEP void branch(int depth) {
+            if (depth == 14) usleep(20000);
+            if (depth == 0) return app_inner();
+            branch(depth - 1), branch(depth - 1);
+        }
+        int main(void) { nap(); branch(18); nap(); app_outer(); return 0; }""")
+    lines = with_bcc(path, "BPF_F_REUSE_STACKID", 'show(b["last"][0].value)')
+    assert re.fullmatch(r"app_inner app_outer main .* _start", lines[0]), lines
 
 
 def test_without_btf_the_tool_runs_without_the_unwinder(tmp_path, bpftrace):
