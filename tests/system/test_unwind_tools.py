@@ -125,11 +125,12 @@ def test_off_cpu_stack(tmp_path, bpftrace):
 def test_evicted_tables_come_back(tmp_path, bpftrace, cache_dir):
     """Together these libraries' tables are larger than the kernel's memory for them."""
     rows = "0x41,0x0e,16,0x41,0x0e,8," * 100
-    big = bare(tmp_path / "big.so", calls("app") + f"""__asm__(".text; .cfi_startproc; .rept 12000;"
-        ".cfi_escape {rows}0; .endr; .skip 2400001; .cfi_endproc");""", "-shared", "-fPIC")
+    big = bare(tmp_path / "big.so", calls("app") + f"""__asm__(
+        ".text; .type copy_XX,@function; copy_XX: .cfi_startproc; .rept 12000; .cfi_escape {rows}0;"
+        ".endr; .skip 2400001; .cfi_endproc; .size copy_XX,.-copy_XX");""", "-shared", "-fPIC")
     copies = [tmp_path / f"copy{n}.so" for n in range(14)]
     for n, copy in enumerate(copies):
-        copy.write_bytes(big.read_bytes().replace(b"GCC: (", b"GCC%2d(" % n))
+        copy.write_bytes(big.read_bytes().replace(b"copy_XX", b"copy_%02d" % n))
     host = bare(tmp_path / "host", """int main(int argc, char **argv) {
         for (int i = 1; i < argc; i++) {
             void (*outer)(void) = dlsym(dlopen(argv[i], RTLD_NOW), "app_outer");
