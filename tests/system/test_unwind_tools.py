@@ -167,7 +167,7 @@ def test_profile(tmp_path, profile):
 
 @pytest.fixture
 def with_bcc(tmp_path_factory, can_trace):
-    """Runs a program under a bcc probe on app_inner(), then Python code; gives that code's lines."""
+    """Runs a program under a bcc probe on app_inner(), then Python code. Gives its output."""
     require(run("/usr/bin/python3", "-c", "import bcc", check=False).returncode == 0, "no bcc")
 
     def lines(path, flags, code):
