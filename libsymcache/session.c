@@ -13,6 +13,7 @@
 #include "session_state.h"
 #include "unwinding.h"
 
+#define IDLE_WAIT_MS 1000
 #define KNOWN_OPTION_FLAGS (SYMCACHE_WITH_LINES | SYMCACHE_WITH_UNWIND)
 
 static void file_opened(struct mapped_file *file, const struct region *region,
@@ -160,18 +161,17 @@ void symcache_close(struct symcache *session)
 }
 
 /* Returns how long to wait at most before the next turn, as poll() takes it. */
-static int take_turn(struct symcache *session)
+static int take_turn(struct symcache *session, bool was_woken)
 {
     LOCK_SCOPE(&session->lock);
     struct tracker *tracker = &session->tracker;
-    if (tracker->sideband)
-        sideband_acknowledge(tracker->sideband);
+    int for_records = tracker->sideband ? sideband_acknowledge(tracker->sideband, was_woken) : -1;
     tracker_sync(tracker);
-    int timeout = jit_watch_poll(tracker->jits);
-    if (tracker->sideband && sideband_has_records(tracker->sideband))
-        return 0;
-    /* A snapshot on another thread may find generated code to follow. */
-    return timeout < 0 ? 1000 : timeout;
+    int for_jits = jit_watch_poll(tracker->jits);
+    if (for_records >= 0)
+        return for_records;
+    /* A lookup on another thread may find generated code to follow. */
+    return for_jits < 0 || for_jits > IDLE_WAIT_MS ? IDLE_WAIT_MS : for_jits;
 }
 
 static void *read_records(void *argument)
@@ -181,7 +181,7 @@ static void *read_records(void *argument)
     struct pollfd fds[] = {{.fd = session->stop_fd, .events = POLLIN},
                            {.fd = sideband ? sideband_fd(sideband) : -1, .events = POLLIN}};
     while (!fds[0].revents)
-        poll(fds, COUNT_OF(fds), take_turn(session));
+        poll(fds, COUNT_OF(fds), take_turn(session, fds[1].revents));
     return NULL;
 }
 

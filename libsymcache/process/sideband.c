@@ -3,18 +3,16 @@
 #include <errno.h>
 #include <limits.h>
 #include <linux/netlink.h>
-#include <linux/perf_event.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
 #include "base/array.h"
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/reader.h"
+#include "process/ring.h"
 
 enum {
     LARGEST_RING = 4 << 20,
@@ -23,12 +21,9 @@ enum {
     LARGEST_RECORD = PATH_MAX + 256,
 };
 
-struct ring {
-    struct perf_event_mmap_page *control; /* NULL while the CPU is offline */
-    int fd;
-    uint64_t last_time;
-    bool has_reported_gap;
-};
+/* From this many records in a window on, the reader looks every millisecond and is not woken. */
+#define BUSY_RECORDS 300
+#define BUSY_WINDOW (100 * MILLISECOND)
 
 /* A record that was copied out of its ring. */
 struct pending {
@@ -39,61 +34,29 @@ struct pending {
 struct sideband {
     int cgroup_fd, epoll_fd, hotplug_fd;
     size_t ring_size;
-    uint64_t lost;
+    uint64_t window_start_ns, records_in_window;
+    bool is_busy;
     struct buffer bytes;
     ARRAY(struct pending) pending;
     int cpu_count;
     struct ring rings[];
 };
 
-static size_t page_size(void)
-{
-    return (size_t)sysconf(_SC_PAGESIZE);
-}
-
 static int open_ring(struct sideband *sideband, int cpu)
 {
-    struct perf_event_attr attr = {
-        .size = sizeof(attr),
-        .type = PERF_TYPE_SOFTWARE,
-        .config = PERF_COUNT_SW_DUMMY,
-        .sample_type = PERF_SAMPLE_TIME,
-        .sample_id_all = 1,
-        .mmap = 1,
-        .mmap2 = 1,
-        .comm = 1,
-        .comm_exec = 1,
-        .task = 1,
-        .use_clockid = 1,
-        .clockid = CLOCK_MONOTONIC,
-        .watermark = 1,
-        .wakeup_watermark = 1, /* a file may be deleted a millisecond after it was mapped */
-    };
-    unsigned long flags =
-        PERF_FLAG_FD_CLOEXEC | (sideband->cgroup_fd >= 0 ? PERF_FLAG_PID_CGROUP : 0);
-    AUTO_CLOSE int fd =
-        (int)syscall(SYS_perf_event_open, &attr, sideband->cgroup_fd, cpu, -1, flags);
-    if (fd < 0)
-        return -errno;
+    struct ring *ring = &sideband->rings[cpu];
     struct epoll_event interest = {.events = EPOLLIN};
-    void *memory =
-        mmap(NULL, page_size() + sideband->ring_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (memory == MAP_FAILED)
-        return -ENOMEM;
-    epoll_ctl(sideband->epoll_fd, EPOLL_CTL_ADD, fd, &interest);
-    sideband->rings[cpu].control = memory;
-    sideband->rings[cpu].fd = take_fd(&fd);
-    return 0;
+    int error = ring_open(ring, cpu, sideband->cgroup_fd, sideband->ring_size);
+    if (!error && epoll_ctl(sideband->epoll_fd, EPOLL_CTL_ADD, ring->doorbell_fd, &interest))
+        error = -errno;
+    return error;
 }
 
 static void close_ring(struct sideband *sideband, struct ring *ring)
 {
-    if (!ring->control)
-        return;
-    epoll_ctl(sideband->epoll_fd, EPOLL_CTL_DEL, ring->fd, NULL);
-    munmap(ring->control, page_size() + sideband->ring_size);
-    close(ring->fd);
-    ring->control = NULL;
+    if (ring->control)
+        epoll_ctl(sideband->epoll_fd, EPOLL_CTL_DEL, ring->doorbell_fd, NULL);
+    ring_close(ring);
 }
 
 static void close_rings(struct sideband *sideband)
@@ -173,21 +136,10 @@ int sideband_fd(const struct sideband *sideband)
     return sideband->epoll_fd;
 }
 
-uint64_t sideband_lost(const struct sideband *sideband)
-{
-    return sideband->lost;
-}
-
-static uint64_t acquire_head(const struct ring *ring)
-{
-    return __atomic_load_n(&ring->control->data_head, __ATOMIC_ACQUIRE);
-}
-
 bool sideband_has_records(const struct sideband *sideband)
 {
     for (int cpu = 0; cpu < sideband->cpu_count; cpu++) {
-        const struct ring *ring = &sideband->rings[cpu];
-        if (ring->control && acquire_head(ring) != ring->control->data_tail)
+        if (ring_backlog(&sideband->rings[cpu]))
             return true;
     }
     return sideband->pending.count > 0;
@@ -214,14 +166,12 @@ static void queue_records(struct sideband *sideband, struct ring *ring, size_t p
         if (header.size < sizeof(header) + sizeof(uint64_t) || header.size > end - position)
             return;
         if (header.type == PERF_RECORD_LOST) {
-            struct reader body = reader_of(record + sizeof(header), header.size - sizeof(header));
-            read_u64(&body);
-            sideband->lost += read_u64(&body);
             if (!ring->has_reported_gap)
                 queue_gap(sideband, ring);
             ring->has_reported_gap = false;
             continue;
         }
+        sideband->records_in_window++;
         memcpy(&ring->last_time, record + header.size - sizeof(uint64_t), sizeof(uint64_t));
         (void)array_push(&sideband->pending, (struct pending){ring->last_time, position});
     }
@@ -229,18 +179,12 @@ static void queue_records(struct sideband *sideband, struct ring *ring, size_t p
 
 static void empty_ring(struct sideband *sideband, struct ring *ring)
 {
-    if (!ring->control)
-        return;
-    uint64_t tail = ring->control->data_tail, size = acquire_head(ring) - tail;
+    size_t size = ring_backlog(ring), position = sideband->bytes.count;
     if (!size || !array_reserve(&sideband->bytes, size) ||
         !array_reserve(&sideband->pending, size / 16))
         return;
-    const uint8_t *data = (const uint8_t *)ring->control + ring->control->data_offset;
-    size_t position = sideband->bytes.count, first = tail & (sideband->ring_size - 1);
-    size_t before_wrap = sideband->ring_size - first < size ? sideband->ring_size - first : size;
-    buffer_append(&sideband->bytes, data + first, before_wrap);
-    buffer_append(&sideband->bytes, data, size - before_wrap);
-    __atomic_store_n(&ring->control->data_tail, tail + size, __ATOMIC_SEQ_CST);
+    ring_read(ring, sideband->bytes.items + position, size);
+    sideband->bytes.count += size;
     queue_records(sideband, ring, position);
 
     /* The kernel reports a loss only with its next record, which may never come. */
@@ -380,12 +324,31 @@ static void follow_hotplug(struct sideband *sideband)
     }
 }
 
-void sideband_acknowledge(struct sideband *sideband)
+static void set_pace(struct sideband *sideband)
 {
+    uint64_t now = now_ns();
+    bool is_busy = sideband->records_in_window >= BUSY_RECORDS;
+    if (now - sideband->window_start_ns >= BUSY_WINDOW) {
+        sideband->window_start_ns = now;
+        sideband->records_in_window = 0;
+    } else {
+        is_busy |= sideband->is_busy;
+    }
+    for (int cpu = 0; is_busy != sideband->is_busy && cpu < sideband->cpu_count; cpu++)
+        ring_set_doorbell(&sideband->rings[cpu], !is_busy);
+    sideband->is_busy = is_busy;
+}
+
+int sideband_acknowledge(struct sideband *sideband, bool was_woken)
+{
+    /* Look once more after a pause: the doorbell may ring just before the record is there. */
+    bool is_active = sideband->is_busy || was_woken;
     struct epoll_event ready[64];
     int count = epoll_wait(sideband->epoll_fd, ready, COUNT_OF(ready), 0);
     for (int i = 0; i < count; i++) {
         if (ready[i].data.u32)
             follow_hotplug(sideband);
     }
+    set_pace(sideband);
+    return is_active || sideband->is_busy ? 1 : -1;
 }

@@ -22,7 +22,7 @@ typedef void (*sideband_visitor)(const struct sideband_record *record, void *con
 int sideband_open(int cgroup_fd, struct sideband **sideband);
 void sideband_close(struct sideband *sideband);
 
-/* Polls as readable when there are new records. Any thread may poll it. */
+/* Polls as readable when there are new records, unless they come fast. Any thread may poll it. */
 int sideband_fd(const struct sideband *sideband);
 
 /* Makes no system call. */
@@ -31,7 +31,8 @@ bool sideband_has_records(const struct sideband *sideband);
 /* Visits, in the order that they happened, at least all records written before the call. */
 void sideband_drain(struct sideband *sideband, sideband_visitor visit, void *context);
 
-/* Takes back the readiness of sideband_fd(), and follows CPUs that came online. */
-void sideband_acknowledge(struct sideband *sideband);
-
-uint64_t sideband_lost(const struct sideband *sideband);
+/*
+ * Call it before each drain that follows a wait; was_woken tells whether sideband_fd() ended that.
+ * Follows CPUs that came online. Returns the milliseconds to wait at most next time, or -1.
+ */
+int sideband_acknowledge(struct sideband *sideband, bool was_woken);

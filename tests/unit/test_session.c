@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -41,6 +42,10 @@ static int exit_status_of(pid_t child)
 
 TEST(a_snapshot_outlives_its_process)
 {
+    if (syscall(SYS_perf_event_open, NULL, 0, -1, -1, 0) < 0 && errno == ENOSYS) {
+        print_message("skipped: under qemu-user, another process's maps are the emulator's\n");
+        skip();
+    }
     int ends[2];
     char byte;
     assert_int_equal(pipe(ends), 0);
