@@ -66,7 +66,10 @@ static bool note_program(struct symcache *session, const struct bpf_insn *progra
 {
     bool takes_stacks = false;
     for (size_t at = 0; at < count; at++) {
-        takes_stacks |= takes_user_stack(program, at);
+        bool takes_stack = takes_user_stack(program, at);
+        takes_stacks |= takes_stack;
+        if (takes_stack && !calls_helper(&program[at], BPF_FUNC_get_stackid))
+            session->takes_stacks_unseen = true;
         if (calls_helper(&program[at], BPF_FUNC_get_ns_current_pid_tgid))
             session->has_namespaced_ids = true;
     }
@@ -113,7 +116,7 @@ static bool describe_map(uint32_t fd, struct bpf_map_info *info)
     return !call_kernel(BPF_OBJ_GET_INFO_BY_FD, &attr, sizeof(attr.info));
 }
 
-static void note_value(const union bpf_attr *attr)
+static void note_value(struct symcache *session, const union bpf_attr *attr)
 {
     struct bpf_map_info map;
     if (!describe_map(attr->map_fd, &map) || attr->value % sizeof(uint64_t))
@@ -122,9 +125,23 @@ static void note_value(const union bpf_attr *attr)
     bool holds_stacks = map.type == BPF_MAP_TYPE_STACK_TRACE
                             ? !(map.map_flags & BPF_F_STACK_BUILD_ID)
                             : map.type == BPF_MAP_TYPE_LRU_HASH && !strncmp(map.name, "stack_", 6);
-    if (holds_stacks)
-        recent_stacks_note((const uint64_t *)(uintptr_t)attr->value,
-                           map.value_size / sizeof(uint64_t));
+    if (!holds_stacks)
+        return;
+    struct stack stack = {(const uint64_t *)(uintptr_t)attr->value,
+                          map.value_size / sizeof(uint64_t)};
+    recent_stacks_note(stack.frames, stack.count);
+    LOCK_SCOPE(&session->lock);
+    if (session->callers || (session->callers = calloc(1, sizeof(*session->callers))))
+        callers_note(session->callers, stack);
+    else
+        session->takes_stacks_unseen = true;
+}
+
+/* clear() and zero() read a map's keys too, and print none. */
+static void note_change(struct symcache *session)
+{
+    LOCK_SCOPE(&session->lock);
+    keyed_stacks_clear(&session->keyed_stacks);
 }
 
 static void note_key(struct symcache *session, const union bpf_attr *attr)
@@ -155,9 +172,11 @@ long symcache_bpf(struct symcache *session, int command, void *argument, unsigne
                             : call_kernel(command, attr, size);
     if (is_watched && result == 0 && session->takes_user_stacks) {
         if (command == BPF_MAP_LOOKUP_ELEM)
-            note_value(attr);
+            note_value(session, attr);
         else if (command == BPF_MAP_GET_NEXT_KEY)
             note_key(session, attr);
+        else if (command == BPF_MAP_DELETE_ELEM || command == BPF_MAP_UPDATE_ELEM)
+            note_change(session);
     }
     is_bypassing = false;
     return result;

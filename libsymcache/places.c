@@ -28,6 +28,14 @@ bool place_address(const struct place *place, const struct module *module, uint6
     return true;
 }
 
+bool place_explains(const struct place *place, bool is_caller)
+{
+    const struct module *module = place->file ? place->file->module : NULL;
+    uint64_t address;
+    return !module || (place_address(place, module, &address) &&
+                       (!is_caller || module_follows_call(module, address) != CALL_ABSENT));
+}
+
 bool place_equals(const struct place *a, const struct place *b)
 {
     if (!a->file || !b->file)
@@ -151,11 +159,7 @@ static void check_frame(const struct mapping *mapping, const struct space *owner
 {
     struct frame_check *check = context;
     struct place place = place_in(&check->search, mapping, owner);
-    const struct module *module = place.file ? place.file->module : NULL;
-    uint64_t address;
-    check->is_explained |=
-        !module || (place_address(&place, module, &address) &&
-                    (!check->is_caller || module_follows_call(module, address) != CALL_ABSENT));
+    check->is_explained |= place_explains(&place, check->is_caller);
 }
 
 struct weighing {

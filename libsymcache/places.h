@@ -51,3 +51,6 @@ bool address_may_recur(uint64_t address);
 
 /* The file's own address for a place whose file has the module. */
 bool place_address(const struct place *place, const struct module *module, uint64_t *address);
+
+/* Whether a frame can be at the place: it is code and, for a caller, follows a call. */
+bool place_explains(const struct place *place, bool is_caller);

@@ -15,6 +15,7 @@ struct query {
     bool is_id_doubtful;
     uint64_t address;
     unsigned flags;
+    struct stack stack; /* the one that the tracer has just read, if it holds the address */
 };
 
 /* What the stacks that hold an address say of it. */
@@ -54,10 +55,10 @@ static struct verdict ask_stacks(const struct query *query, bool asks_for_place)
 {
     struct verdict verdict = {.query = query, .asks_for_place = asks_for_place};
     struct keyed_stacks *keyed = &query->session->keyed_stacks;
-    if (!keyed->by_pid.count) {
-        recent_stacks_find(query->address, judge_stack, &verdict);
+    if (query->stack.count)
+        judge_stack(query->stack, &verdict);
+    if (query->stack.count || !table_get(&keyed->by_pid, (uint32_t)query->pid))
         return verdict;
-    }
     /* A hot address is in thousands of stacks, and is asked for once for each of them. */
     struct remembered {
         int pid;
@@ -68,9 +69,8 @@ static struct verdict ask_stacks(const struct query *query, bool asks_for_place)
     if ((known = table_get(&keyed->verdicts, key)) && known->pid == query->pid &&
         known->address == query->address && known->verdict.asks_for_place == asks_for_place)
         return known->verdict;
-    if (!keyed_stacks_find(keyed, query->pid, query->address, judge_stack, &verdict)) {
-        recent_stacks_find(query->address, judge_stack, &verdict);
-    } else if (!known && (known = malloc(sizeof(*known)))) {
+    if (keyed_stacks_find(keyed, query->pid, query->address, judge_stack, &verdict) && !known &&
+        (known = malloc(sizeof(*known)))) {
         *known = (struct remembered){query->pid, query->address, verdict};
         if (!table_put(&keyed->verdicts, key, known))
             free(known);
@@ -105,8 +105,10 @@ static enum position narrow(const struct query *query, struct places *places)
     /* Generated code cannot be searched for a call, and a session at rest has seen no stacks. */
     if (!session->is_started && places->count == 1 && !places->items[0].file)
         return AT_INSTRUCTION;
-    return session->has_seen_programs && !session->takes_user_stacks ? AT_INSTRUCTION
-                                                                     : EITHER_POSITION;
+    /* Stacks in a stack map all pass through symcache_bpf(), so we have seen every caller. */
+    bool may_be_caller = !session->has_seen_programs || session->takes_stacks_unseen ||
+                         (session->callers && callers_may_hold(session->callers, query->address));
+    return may_be_caller ? EITHER_POSITION : AT_INSTRUCTION;
 }
 
 static bool is_unsettled(const struct mapped_file *file)
@@ -245,6 +247,7 @@ static int resolve_address(const struct query *query, struct symcache_frame *fra
     struct symcache *session = query->session;
     struct places places;
     struct names names;
+    clear_names(&names);
     find_places(query, &places);
     if (resolve_plainly(query, &places, frame))
         return 0;
@@ -253,7 +256,7 @@ static int resolve_address(const struct query *query, struct symcache_frame *fra
         find_places(query, &places);
     }
     int error = label_candidates(&names, query->flags, &session->labels, frame);
-    struct mapped_file *file = names.count ? names.items[0].file : NULL;
+    struct mapped_file *file = error || !names.count ? NULL : names.items[0].file;
     if (frame->outcome == SYMCACHE_NO_JIT_MAP && places.count)
         file = program_of(&session->tracker, places.items[0].space);
     count_frame(session, file, frame->outcome);
@@ -288,6 +291,7 @@ static int resolve_unwound(const struct query *outer, const struct unwound_frame
 {
     struct query query = *outer;
     query.address = unwound->address;
+    query.stack.count = 0;
     query.flags &= ~(SYMCACHE_STACK_FRAME | SYMCACHE_RETURN_ADDRESS);
     query.flags |= unwound->is_return_address ? SYMCACHE_RETURN_ADDRESS : 0;
     char text[48];
@@ -345,14 +349,20 @@ int symcache_resolve(struct symcache *session, int pid, uint64_t address, unsign
 {
     if (!begin_frame(session, frame, &flags))
         return -EINVAL;
-    struct query query = {session, pid, pid, false, address, flags};
+    struct query query = {session, pid, pid, false, address, flags, {0}};
+    recent_stacks_take(address, &query.stack);
     if (session->pidns)
         query.id = session_local_id(session, pid, &query.is_id_doubtful);
     struct unwinding *unwinding = session->unwinding;
     if (unwinding)
         return resolve_with_unwinder(&query, unwinding, frame);
     LOCK_SCOPE(&session->lock);
-    return resolve_address(&query, frame);
+    if (!session->keyed_stacks.by_pid.count)
+        return resolve_address(&query, frame);
+    keyed_stacks_expire(&session->keyed_stacks);
+    int error = resolve_address(&query, frame);
+    keyed_stacks_take(&session->keyed_stacks, pid);
+    return error;
 }
 
 static int load_file(struct symcache *session, const char *path, struct module **module)
@@ -424,11 +434,15 @@ int symcache_lines(struct symcache *session, const struct symcache_frame *frame,
     return (int)count;
 }
 
-bool session_has_code_at(struct symcache *session, int id, uint64_t address)
+bool session_has_code_at(struct symcache *session, int id, uint64_t address, bool is_caller)
 {
     LOCK_SCOPE(&session->lock);
     struct places places;
     tracker_sync(&session->tracker);
     places_find(&session->tracker, id, address, &places);
-    return places.count > 0;
+    for (size_t i = 0; i < places.count; i++) {
+        if (place_explains(&places.items[i], is_caller))
+            return true;
+    }
+    return places.has_more;
 }

@@ -152,6 +152,7 @@ void symcache_close(struct symcache *session)
     if (session->store)
         store_close(session->store);
     keyed_stacks_clear(&session->keyed_stacks);
+    free(session->callers);
     free(session->suspects.spaces.items);
     table_free(&session->files_by_path);
     pool_free(&session->labels);

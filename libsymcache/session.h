@@ -25,8 +25,8 @@ void session_flush(struct symcache *session);
 /* Flushes, and waits until every file that is known by now has settled. */
 void session_settle(struct symcache *session);
 
-/* Whether the process or thread id is known, and may have had code at the address. */
-bool session_has_code_at(struct symcache *session, int id, uint64_t address);
+/* Whether the process or thread may have had code at the address; for a caller, after a call. */
+bool session_has_code_at(struct symcache *session, int id, uint64_t address, bool is_caller);
 
 /* Visits every file, with no lock held. */
 void session_visit_files(struct symcache *session, void (*visit)(struct mapped_file *, void *),

@@ -23,6 +23,7 @@ struct symcache {
     struct pool labels;
     struct table files_by_path; /* for symcache_resolve_file() */
     struct keyed_stacks keyed_stacks;
+    struct callers *callers; /* NULL until a stack map is read */
     struct suspects suspects;
     uint64_t frames[OUTCOME_COUNT];
     bool is_offline;
@@ -32,8 +33,9 @@ struct symcache {
     atomic_bool is_started;
     atomic_bool has_seen_programs; /* in symcache_bpf(), so none loads behind our back */
     atomic_bool takes_user_stacks;
-    atomic_bool has_namespaced_ids; /* the tracer's programs translate ids themselves */
-    _Atomic(struct pidns *) pidns;  /* set if we are not in the first pid namespace */
+    atomic_bool takes_stacks_unseen; /* by other means than a stack map */
+    atomic_bool has_namespaced_ids;  /* the tracer's programs translate ids themselves */
+    _Atomic(struct pidns *) pidns;   /* set if we are not in the first pid namespace */
     atomic_flag has_tried_pidns, has_tried_unwinding;
     _Atomic(struct unwinding *) unwinding;
 };

@@ -3,7 +3,11 @@
 #include <stdlib.h>
 
 #include "base/array.h"
+#include "base/clock.h"
 #include "base/reader.h"
+
+/* A map that is printed in part, or only read, leaves stacks that say nothing of later frames. */
+#define KEYED_PAUSE SECOND
 
 enum {
     RECENT_DEPTH = 256,
@@ -15,7 +19,9 @@ enum {
 /* Two, since tools such as offwaketime read two user stacks and then print both. */
 static _Thread_local struct recent_stack {
     size_t count;
+    size_t first_unused;
     uint64_t frames[RECENT_DEPTH];
+    bool is_used[RECENT_DEPTH];
 } recent[2];
 static _Thread_local unsigned latest;
 
@@ -42,23 +48,50 @@ void recent_stacks_note(const uint64_t *frames, size_t count)
         if (!(stack->frames[stack->count] = frames[stack->count]))
             break;
     }
+    stack->first_unused = 0;
+    memset(stack->is_used, 0, stack->count);
 }
 
-bool recent_stacks_find(uint64_t address, stack_visitor visit, void *context)
+bool recent_stacks_take(uint64_t address, struct stack *stack)
 {
     for (unsigned age = 0; age < COUNT_OF(recent); age++) {
-        struct stack stack = {recent[latest ^ age].frames, recent[latest ^ age].count};
-        if (holds(stack, address)) {
-            visit(stack, context);
+        struct recent_stack *one = &recent[latest ^ age];
+        for (size_t i = one->first_unused; i < one->count; i++) {
+            if (one->frames[i] != address || one->is_used[i])
+                continue;
+            one->is_used[i] = true;
+            while (one->first_unused < one->count && one->is_used[one->first_unused])
+                one->first_unused++;
+            *stack = (struct stack){one->frames, one->count};
             return true;
         }
     }
     return false;
 }
 
+static size_t caller_bit(const struct callers *callers, uint64_t address)
+{
+    return (address * 0x9e3779b97f4a7c15ULL >> 32) % (sizeof(callers->bits) * 8);
+}
+
+void callers_note(struct callers *callers, struct stack stack)
+{
+    for (size_t i = 1; i < stack.count && stack.frames[i]; i++) {
+        size_t bit = caller_bit(callers, stack.frames[i]);
+        callers->bits[bit / 64] |= 1ULL << bit % 64;
+    }
+}
+
+bool callers_may_hold(const struct callers *callers, uint64_t address)
+{
+    size_t bit = caller_bit(callers, address);
+    return callers->bits[bit / 64] >> bit % 64 & 1;
+}
+
 /* One pid's stacks, each as its depth and then its frames. */
 struct stack_list {
     ARRAY(uint64_t) words;
+    size_t unprinted; /* frames */
 };
 
 static void free_values(struct table *table)
@@ -80,6 +113,8 @@ static bool add_stack(struct keyed_stacks *stacks, uint32_t pid, const void *fra
     list->words.items[list->words.count++] = count;
     memcpy(list->words.items + list->words.count, frames, count * sizeof(uint64_t));
     list->words.count += count;
+    list->unprinted += count;
+    stacks->used_ns = now_ns();
     return true;
 }
 
@@ -115,6 +150,25 @@ bool keyed_stacks_find(const struct keyed_stacks *stacks, int pid, uint64_t addr
         at += stack.count + 1;
     }
     return is_found;
+}
+
+void keyed_stacks_take(struct keyed_stacks *stacks, int pid)
+{
+    struct stack_list *list = table_get(&stacks->by_pid, (uint32_t)pid);
+    if (!list)
+        return;
+    stacks->used_ns = now_ns();
+    if (--list->unprinted)
+        return;
+    table_remove(&stacks->by_pid, (uint32_t)pid);
+    free(list->words.items);
+    free(list);
+}
+
+void keyed_stacks_expire(struct keyed_stacks *stacks)
+{
+    if (stacks->by_pid.count && now_ns() - stacks->used_ns > KEYED_PAUSE)
+        keyed_stacks_clear(stacks);
 }
 
 void keyed_stacks_clear(struct keyed_stacks *stacks)

@@ -82,7 +82,9 @@ static void write_remedy(const struct symcache *session, const struct loss *loss
         remedy = "keep the file until a moment after it has run, and trace as root";
         break;
     case SYMCACHE_RECORDS_LOST:
-        remedy = "record less, with --pid or --cgroup";
+        remedy = session->tracker.history.had_gap || session->tracker.history.forgotten_count
+                     ? "record less, with --pid or --cgroup"
+                     : "these processes were outside --pid or --cgroup; record them too";
         break;
     default:
         if (!session->tracker.sideband && !session->is_offline)
@@ -131,6 +133,34 @@ static void log_share(const struct symcache *session)
                 total, tenths / 10, tenths % 10, gap);
 }
 
+/* The largest loss of the cause that cost the most frames. */
+static const struct loss *main_loss(const struct symcache *session, const struct losses *losses)
+{
+    const struct loss *worst = losses->list.items;
+    for (const struct loss *loss = worst; loss < losses->list.items + losses->list.count; loss++) {
+        if (session->frames[loss->cause] > session->frames[worst->cause])
+            worst = loss;
+    }
+    return worst;
+}
+
+static void log_loss(const struct symcache *session, const struct loss *loss, bool explain)
+{
+    char remedy[1024];
+    write_remedy(session, loss, remedy, sizeof(remedy));
+    const char *path = loss->file ? loss->file->path : NULL;
+    uint64_t frames = explain ? loss->frames : session->frames[loss->cause];
+    const char *noun = frames == 1 ? "frame" : "frames";
+    if (explain) {
+        log_message("%s: %" PRIu64 " %s: %s; fix: %s", path ? path : "outside any file", frames,
+                    noun, causes[loss->cause], remedy);
+        return;
+    }
+    log_message("main cause: %s (%" PRIu64 " %s%s%s); --explain lists all", causes[loss->cause],
+                frames, noun, path ? ", most in " : "", path ? path : "");
+    log_message("fix: %s", remedy);
+}
+
 void summary_log(struct symcache *session, bool explain)
 {
     if (explain && session->unwinding)
@@ -140,19 +170,9 @@ void summary_log(struct symcache *session, bool explain)
     collect(session, &losses);
     if (losses.list.count || (explain && session->frames[SYMCACHE_NAMED]))
         log_share(session);
-    for (size_t i = 0; i < losses.list.count && (explain || i == 0); i++) {
-        const struct loss *loss = &losses.list.items[i];
-        const char *path = loss->file ? loss->file->path : "no file";
-        char remedy[1024];
-        write_remedy(session, loss, remedy, sizeof(remedy));
-        if (explain) {
-            log_message("%s: %" PRIu64 " frames: %s; fix: %s", path, loss->frames,
-                        causes[loss->cause], remedy);
-        } else {
-            log_message("main cause: %s (%" PRIu64 " frames in %s); --explain lists all",
-                        causes[loss->cause], loss->frames, path);
-            log_message("fix: %s", remedy);
-        }
-    }
+    if (losses.list.count && !explain)
+        log_loss(session, main_loss(session, &losses), false);
+    for (size_t i = 0; explain && i < losses.list.count; i++)
+        log_loss(session, &losses.list.items[i], true);
     free(losses.list.items);
 }

@@ -10,7 +10,7 @@ _symcache_options() {
     run) echo --pid --cgroup --unwind --lines --debug-path --explain --quiet ;;
     resolve) echo --file --pid --from --lines --json --debug-path ;;
     record) echo --output --light --lines --pid --cgroup ;;
-    annotate) echo --from --lines ;;
+    annotate) echo --from --lines --debug-path ;;
     report) echo --format --from ;;
     'cache warm') echo --lines --unwind ;;
     'cache gc') echo --max-size ;;

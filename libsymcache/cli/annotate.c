@@ -14,8 +14,9 @@ static const char usage[] =
     "Copies what bpftrace or bcc's tools printed, from the files or standard input, with names\n"
     "in place of the addresses in its stacks. All else stays as it is.\n"
     "\n"
-    "  --from RECORDING  what 'symcache record' saved while the tracer ran\n"
-    "  --lines           add source lines and inlined calls\n"
+    "  --from RECORDING   what 'symcache record' saved while the tracer ran\n"
+    "  --lines            add source lines and inlined calls\n"
+    "  --debug-path DIRS  where debug files are, joined by ':'\n"
     "\n"
     "Debug files are looked for by build id, in $SYMCACHE_DEBUG_PATH and at $DEBUGINFOD_URLS.\n";
 
@@ -30,7 +31,7 @@ static int annotate_file(struct symcache *session, const char *path, struct anno
         return EXIT_FAILURE;
     }
     bool output_failed;
-    int error = annotator_copy(annotator, fd, STDOUT_FILENO, &output_failed);
+    int error = annotator_copy(annotator, fd, STDOUT_FILENO, -1, &output_failed);
     struct annotate_counts counts = annotator_counts(annotator);
     annotator_free(annotator);
     total->addresses += counts.addresses;
@@ -59,6 +60,7 @@ int annotate_command(int argc, char **argv)
     static const struct option options[] = {
         {"from", required_argument, NULL, 'r'},
         {"lines", no_argument, NULL, 'l'},
+        {"debug-path", required_argument, NULL, 'd'},
         {"help", no_argument, NULL, 'h'},
         {0},
     };
@@ -73,6 +75,8 @@ int annotate_command(int argc, char **argv)
             recording = optarg;
         else if (option == 'l')
             naming.flags |= SYMCACHE_WITH_LINES;
+        else if (option == 'd')
+            naming.debug_path = optarg;
         else
             return option_error(usage, option, argv);
     }

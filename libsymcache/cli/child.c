@@ -48,7 +48,10 @@ int child_start(char **command, int output_fd)
     fflush(NULL);
     pid_t parent = getpid(), pid = fork();
     if (pid == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        /* If we are killed, a tracer still prints what it has. */
+        struct sigaction on_interrupt;
+        sigaction(SIGINT, NULL, &on_interrupt);
+        prctl(PR_SET_PDEATHSIG, on_interrupt.sa_handler == SIG_IGN ? SIGTERM : SIGINT);
         if (getppid() != parent || (output_fd >= 0 && dup2(output_fd, STDOUT_FILENO) < 0))
             _exit(126);
         signal(SIGCHLD, on_child);
@@ -66,27 +69,12 @@ int child_start(char **command, int output_fd)
     return pid < 0 ? -error : pid;
 }
 
-static bool reap(int *status, int options)
-{
-    pid_t result;
-    while ((result = waitpid(child_pid, status, options)) < 0 && errno == EINTR)
-        ;
-    if (result < 0)
-        *status = W_EXITCODE(126, 0);
-    if (result)
-        child_pid = 0;
-    return result != 0;
-}
-
-bool child_has_ended(int *status)
-{
-    return reap(status, WNOHANG);
-}
-
 int child_wait(void)
 {
-    int status = 0;
-    reap(&status, 0);
+    int status = W_EXITCODE(126, 0);
+    while (waitpid(child_pid, &status, 0) < 0 && errno == EINTR)
+        continue;
+    child_pid = 0;
     return status;
 }
 

@@ -8,12 +8,11 @@ int child_exec(char **command);
 
 /*
  * Starts the command, with output_fd as its standard output unless that is -1. From then on,
- * signals sent to us go to it, and it dies if we are killed. Returns its pid, or -errno.
+ * signals sent to us go to it, and it is interrupted if we are killed. Returns its pid, or -errno.
  */
 int child_start(char **command, int output_fd);
 
-/* Returns whether it has ended, and if so its wait status. */
-bool child_has_ended(int *status);
+/* Returns its wait status. */
 int child_wait(void);
 
 /* The exit status for a wait status. If a signal ended the child, it ends us instead. */

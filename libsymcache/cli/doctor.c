@@ -83,7 +83,7 @@ static void check_bpf(struct checkup *checkup)
 static void check_perf_events(struct checkup *checkup)
 {
     struct sideband *sideband;
-    int error = sideband_open(-1, &sideband);
+    int error = sideband_open(&sideband);
     if (error) {
         say(checkup, BROKEN, "perf events",
             fix_for(error, "use sudo, or grant CAP_PERFMON",

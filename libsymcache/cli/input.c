@@ -18,8 +18,11 @@ int input_open(const char *path)
 
 int input_error(const char *path, int error)
 {
-    const char *cause = error == -EILSEQ ? "it is UTF-16; convert it with iconv -f UTF-16 -t UTF-8"
-                                         : strerror(-error);
+    const char *cause = strerror(-error);
+    if (error == -EILSEQ)
+        cause = "it is UTF-16; convert it with iconv -f UTF-16 -t UTF-8";
+    else if (error == -EMEDIUMTYPE)
+        cause = "it is a recording, which goes after --from; the tracer's output goes here";
     log_message("cannot read %s: %s", strcmp(path, "-") != 0 ? path : "standard input", cause);
     return EXIT_FAILURE;
 }

@@ -124,6 +124,8 @@ int record_command(int argc, char **argv)
     }
     if (!request.path)
         return usage_error(usage, "record needs -o FILE");
+    if (!strcmp(request.path, "-"))
+        return usage_error(usage, "standard output is the command's; give -o a file");
     if (request.is_light && request.options.flags & SYMCACHE_WITH_LINES)
         return usage_error(usage, "a light recording keeps no lines; give --lines to annotate");
     int status = scope_from_options(usage, pid, cgroup, &request.options);

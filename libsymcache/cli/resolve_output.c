@@ -46,7 +46,7 @@ void resolved_write_text(const struct resolved *resolved, struct buffer *out)
     for (size_t depth = 0; depth < call_count(resolved); depth++) {
         struct symcache_line call = call_at(resolved, depth);
         put(out, depth ? " < " : "");
-        put(out, call.function);
+        put(out, call.function ? call.function : "[unknown]");
         put_number(out, "+", call.offset);
         if (call.file) {
             put(out, " ");

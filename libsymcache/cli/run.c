@@ -75,13 +75,16 @@ static int launch(char **command)
     const char *word;
     enum tracer_kind kind = tracer_in_command(command, &word);
     if (tracer_obstacle(kind)) {
-        log_message("cannot hook %s: %s. Recording beside it, and naming the addresses in its "
-                    "output",
+        log_message("cannot hook %s: %s. Recording beside it, and naming the addresses on its "
+                    "standard output; for output to a file, use 'symcache record'",
                     word, tracer_obstacle(kind));
         return run_with_filter(command);
     }
-    if (kind == TRACER_UNKNOWN || (kind == TRACER_HOOKABLE && word != command[0]))
+    if (kind == TRACER_UNKNOWN || (kind == TRACER_HOOKABLE && word != command[0])) {
+        /* A wrapper's other children get the plugin too, and ASan refuses any preload. */
+        append_to_list("ASAN_OPTIONS", "verify_asan_link_order=0");
         run_start_watcher(command[0]);
+    }
     return child_exec(command);
 }
 

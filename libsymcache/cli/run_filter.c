@@ -1,9 +1,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <pty.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <termios.h>
 
 #include "base/cleanup.h"
@@ -32,6 +34,18 @@ static int open_channel(int ends[2])
     return pipe2(ends, O_CLOEXEC) ? -errno : 0;
 }
 
+/* What the tracer started may outlive it. That must neither hold us up nor lose its output. */
+static void pass_on_the_rest(int fd)
+{
+    struct pollfd channel = {.fd = fd};
+    if (poll(&channel, 1, 0) != 0 || fork() != 0)
+        return;
+    dup2(fd, STDIN_FILENO);
+    close_range(STDERR_FILENO, ~0U, 0);
+    execlp("cat", "cat", NULL);
+    _exit(127);
+}
+
 /* Returns the command's wait status, or -1 if it was not started. */
 static int filter(struct annotator *annotator, char **command)
 {
@@ -42,7 +56,11 @@ static int filter(struct annotator *annotator, char **command)
     close(ends[1]);
     signal(SIGPIPE, SIG_IGN); /* closing our end passes a broken pipe on to the tracer */
     bool output_failed = false;
-    int error = child > 0 ? annotator_copy(annotator, ends[0], STDOUT_FILENO, &output_failed) : 0;
+    AUTO_CLOSE int child_fd = child > 0 ? (int)syscall(SYS_pidfd_open, child, 0) : -1;
+    int error =
+        child > 0 ? annotator_copy(annotator, ends[0], STDOUT_FILENO, child_fd, &output_failed) : 0;
+    if (child > 0 && !error)
+        pass_on_the_rest(ends[0]);
     close(ends[0]);
     if (error && error != -EPIPE)
         log_message("cannot %s: %s",

@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "process/procfs.h"
+#include "process/cgroup.h"
 
 static void ignore(int pid, void *context)
 {
@@ -26,7 +26,7 @@ int scope_from_options(const char *usage, const char *pid, const char *cgroup,
         log_message("there is no process %s", pid);
         return EXIT_FAILURE;
     }
-    int error = cgroup ? procfs_each_in_cgroup(cgroup, ignore, NULL) : 0;
+    int error = cgroup ? cgroup_each_member(cgroup, ignore, NULL) : 0;
     if (error) {
         log_message("%s is not a cgroup directory: %s", cgroup, strerror(-error));
         return EXIT_FAILURE;

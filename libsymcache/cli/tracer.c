@@ -114,21 +114,20 @@ enum tracer_kind tracer_classify(const char *path)
 
 static enum tracer_kind in_command(char **command, const char **word, int depth)
 {
-    const char *static_word = NULL;
-    for (; *command; command++) {
+    bool starts_static = false;
+    for (char **at = command; *at; at++) {
         char path[PATH_MAX];
-        enum tracer_kind kind =
-            tracer_find(*command, path) ? classify(path, depth) : TRACER_UNKNOWN;
-        /* Any program may be static, also a wrapper or what the tracer is told to run. */
+        enum tracer_kind kind = tracer_find(*at, path) ? classify(path, depth) : TRACER_UNKNOWN;
+        /* Any program may be static, also a wrapper or one that is to be traced. */
         if (kind == TRACER_STATIC && !strstr(text_basename(path), "bpftrace")) {
-            static_word = static_word ? static_word : *command;
+            starts_static |= at == command;
         } else if (kind != TRACER_UNKNOWN) {
-            *word = *command;
+            *word = *at;
             return kind;
         }
     }
-    *word = static_word;
-    return static_word ? TRACER_STATIC : TRACER_UNKNOWN;
+    *word = *command;
+    return starts_static ? TRACER_STATIC : TRACER_UNKNOWN;
 }
 
 enum tracer_kind tracer_in_command(char **command, const char **word)

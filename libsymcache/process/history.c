@@ -9,6 +9,11 @@ enum {
     FORGETTING_STEPS = 16,
 };
 
+static bool is_id(int id)
+{
+    return id > 0 && id < ID_LIMIT;
+}
+
 void history_init(struct history *history, size_t memory_limit, struct history_hooks hooks)
 {
     *history = (struct history){.memory_limit = memory_limit, .hooks = hooks};
@@ -37,7 +42,7 @@ void history_free(struct history *history)
         free(claim);
     }
     table_free(&history->claims);
-    free(history->forgotten_ids);
+    free(history->lacking_ids);
 }
 
 struct space *history_current(const struct history *history, int id)
@@ -53,17 +58,23 @@ bool history_may_lack(const struct history *history, int id)
 {
     if (history->had_gap && (history->ids_were_reused || !history_claims(history, id)))
         return true;
-    if (!history->forgotten_ids)
+    if (!history->lacking_ids)
         return history->forgotten_count > 0;
-    return id > 0 && id < ID_LIMIT && history->forgotten_ids[id / 8] & 1 << id % 8;
+    return is_id(id) && history->lacking_ids[id / 8] & 1 << id % 8;
+}
+
+void history_note_unseen(struct history *history, int id)
+{
+    if (!history->lacking_ids && !history->forgotten_count)
+        history->lacking_ids = calloc(ID_LIMIT / 8, 1);
+    if (history->lacking_ids && is_id(id))
+        history->lacking_ids[id / 8] |= 1 << id % 8;
 }
 
 static void note_forgotten(struct history *history, int id)
 {
-    if (!history->forgotten_count++)
-        history->forgotten_ids = calloc(ID_LIMIT / 8, 1);
-    if (history->forgotten_ids)
-        history->forgotten_ids[id / 8] |= 1 << id % 8;
+    history_note_unseen(history, id);
+    history->forgotten_count++;
 }
 
 static void queue_claim(struct history *history, struct claim *claim)
@@ -209,11 +220,6 @@ static void apply_map(struct history *history, int pid, const struct mapping *ma
     history->memory += space_memory(space) - before;
 }
 
-static bool is_id(int id)
-{
-    return id > 0 && id < ID_LIMIT;
-}
-
 static void apply_to_process(struct history *history, const struct event *event)
 {
     struct space *space = current_process(history, event->pid);
@@ -240,7 +246,7 @@ static void apply_to_process(struct history *history, const struct event *event)
     case EVENT_EXIT:
         if (!event->other)
             end_space(history, space);
-        else if ((claim = history_claims(history, event->other)) && claim->space == space)
+        else if (space && (claim = history_claims(history, event->other)) && claim->space == space)
             end_claim(history, claim);
         break;
     default:

@@ -29,7 +29,7 @@ struct history {
     struct claim *oldest, *newest;
     struct history_hooks hooks;
     size_t memory, memory_limit;
-    uint8_t *forgotten_ids; /* a bitmap */
+    uint8_t *lacking_ids; /* a bitmap */
     uint64_t forgotten_count;
     bool is_in_gap;
     bool had_gap;
@@ -49,6 +49,9 @@ static inline struct claim *history_claims(const struct history *history, int id
 
 /* The space that a process or thread is in now, or NULL. */
 struct space *history_current(const struct history *history, int id);
+
+/* The id stood for a space that the history is not told of. */
+void history_note_unseen(struct history *history, int id);
 
 /* Whether the id may have stood for a space that the history does not hold. */
 bool history_may_lack(const struct history *history, int id);

@@ -41,8 +41,7 @@ void procfs_each_thread(int pid, id_visitor visit, void *context)
     each_number_in(path, visit, context);
 }
 
-/* Replaces text by the file's content, with a NUL after it. */
-static int read_text(const char *path, struct buffer *text)
+int procfs_read_text(const char *path, struct buffer *text)
 {
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
@@ -64,31 +63,8 @@ static int read_task_file(int id, const char *name, struct buffer *text)
 {
     char path[48];
     snprintf(path, sizeof(path), "/proc/%d/%s", id, name);
-    int error = read_text(path, text);
+    int error = procfs_read_text(path, text);
     return error == -ENOENT ? -ESRCH : error;
-}
-
-int procfs_each_in_cgroup(const char *directory, id_visitor visit, void *context)
-{
-    CLEANUP(buffer_free) struct buffer path = {0}, text = {0};
-    buffer_printf(&path, "%s/cgroup.procs", directory);
-    int pid, error = path.failed ? -ENOMEM : read_text((char *)path.items, &text);
-    if (error)
-        return error;
-    for (char *rest = (char *)text.items, *line; (line = strsep(&rest, "\n"));) {
-        if (text_parse_pid(line, &pid))
-            visit(pid, context);
-    }
-    AUTO_CLOSEDIR DIR *children = opendir(directory);
-    for (struct dirent *entry; children && (entry = readdir(children));) {
-        if (entry->d_type != DT_DIR || !strcmp(entry->d_name, ".") || !strcmp(entry->d_name, ".."))
-            continue;
-        path.count = 0;
-        buffer_printf(&path, "%s/%s", directory, entry->d_name);
-        if (!path.failed)
-            procfs_each_in_cgroup((char *)path.items, visit, context);
-    }
-    return 0;
 }
 
 static int status_field(const struct buffer *text, const char *label)
@@ -214,7 +190,7 @@ int procfs_each_region(int pid, region_visitor visit, void *context)
 void procfs_own_region_at(uint64_t start, struct region *region)
 {
     CLEANUP(buffer_free) struct buffer text = {0};
-    if (read_text("/proc/thread-self/maps", &text))
+    if (procfs_read_text("/proc/thread-self/maps", &text))
         return;
     struct region found = {0};
     bool is_executable;

@@ -3,6 +3,7 @@
 
 #include <stddef.h>
 
+#include "base/array.h"
 #include "process/region.h"
 
 typedef void (*id_visitor)(int id, void *context);
@@ -14,8 +15,8 @@ bool procfs_is_ours(void);
 void procfs_each_process(id_visitor visit, void *context);
 void procfs_each_thread(int pid, id_visitor visit, void *context);
 
-/* The members of a cgroup directory and of those below it. */
-int procfs_each_in_cgroup(const char *directory, id_visitor visit, void *context);
+/* Replaces text by the content of a file that the kernel writes, with a NUL after it. */
+int procfs_read_text(const char *path, struct buffer *text);
 
 struct task_status {
     int pid; /* of the process that the thread belongs to */

@@ -15,27 +15,25 @@ static size_t page_size(void)
 }
 
 /* Returns the event's descriptor. */
-static int map_event(struct perf_event_attr attr, int cpu, int cgroup_fd, size_t size,
-                     int protection, void **memory)
+static int map_event(struct perf_event_attr attr, int cpu, size_t size, int protection,
+                     void **memory)
 {
     attr.size = sizeof(attr);
     attr.type = PERF_TYPE_SOFTWARE;
     attr.config = PERF_COUNT_SW_DUMMY;
     attr.mmap = attr.task = attr.watermark = 1;
-    unsigned long flags = PERF_FLAG_FD_CLOEXEC | (cgroup_fd >= 0 ? PERF_FLAG_PID_CGROUP : 0);
-    AUTO_CLOSE int fd = (int)syscall(SYS_perf_event_open, &attr, cgroup_fd, cpu, -1, flags);
+    AUTO_CLOSE int fd = (int)syscall(SYS_perf_event_open, &attr, -1, cpu, -1, PERF_FLAG_FD_CLOEXEC);
     if (fd < 0)
         return -errno;
     *memory = mmap(NULL, page_size() + size, protection, MAP_SHARED, fd, 0);
     return *memory == MAP_FAILED ? -ENOMEM : take_fd(&fd);
 }
 
-int ring_open(struct ring *ring, int cpu, int cgroup_fd, size_t size)
+int ring_open(struct ring *ring, int cpu, size_t size)
 {
     /* Mapped read-only, it overwrites itself and never fills up. */
     struct perf_event_attr doorbell = {.wakeup_watermark = 1};
-    ring->doorbell_fd =
-        map_event(doorbell, cpu, cgroup_fd, page_size(), PROT_READ, &ring->doorbell_pages);
+    ring->doorbell_fd = map_event(doorbell, cpu, page_size(), PROT_READ, &ring->doorbell_pages);
     if (ring->doorbell_fd < 0)
         return ring->doorbell_fd;
 
@@ -49,7 +47,7 @@ int ring_open(struct ring *ring, int cpu, int cgroup_fd, size_t size)
                                       .wakeup_watermark = (uint32_t)size};
     void *memory = NULL;
     /* The mapping keeps the event alive, which saves a descriptor for each CPU. */
-    AUTO_CLOSE int fd = map_event(records, cpu, cgroup_fd, size, PROT_READ | PROT_WRITE, &memory);
+    AUTO_CLOSE int fd = map_event(records, cpu, size, PROT_READ | PROT_WRITE, &memory);
     if (fd < 0) {
         munmap(ring->doorbell_pages, 2 * page_size());
         close(ring->doorbell_fd);

@@ -19,8 +19,8 @@ struct ring {
     bool has_reported_gap;
 };
 
-/* cgroup_fd is -1 for the whole system. -ENODEV if the CPU is offline. */
-int ring_open(struct ring *ring, int cpu, int cgroup_fd, size_t size);
+/* -ENODEV if the CPU is offline. */
+int ring_open(struct ring *ring, int cpu, size_t size);
 void ring_close(struct ring *ring);
 void ring_set_doorbell(const struct ring *ring, bool is_on);
 

@@ -32,7 +32,7 @@ struct pending {
 };
 
 struct sideband {
-    int cgroup_fd, epoll_fd, hotplug_fd;
+    int epoll_fd, hotplug_fd;
     size_t ring_size;
     uint64_t window_start_ns, records_in_window;
     bool is_busy;
@@ -46,7 +46,7 @@ static int open_ring(struct sideband *sideband, int cpu)
 {
     struct ring *ring = &sideband->rings[cpu];
     struct epoll_event interest = {.events = EPOLLIN};
-    int error = ring_open(ring, cpu, sideband->cgroup_fd, sideband->ring_size);
+    int error = ring_open(ring, cpu, sideband->ring_size);
     if (!error && epoll_ctl(sideband->epoll_fd, EPOLL_CTL_ADD, ring->doorbell_fd, &interest))
         error = -errno;
     return error;
@@ -90,7 +90,7 @@ static int open_hotplug_socket(int epoll_fd)
     return take_fd(&fd);
 }
 
-int sideband_open(int cgroup_fd, struct sideband **result)
+int sideband_open(struct sideband **result)
 {
     int cpu_count = (int)sysconf(_SC_NPROCESSORS_CONF);
     AUTO_CLOSE int epoll_fd = epoll_create1(EPOLL_CLOEXEC);
@@ -100,7 +100,6 @@ int sideband_open(int cgroup_fd, struct sideband **result)
         calloc(1, sizeof(*sideband) + (size_t)cpu_count * sizeof(struct ring));
     if (!sideband)
         return -ENOMEM;
-    sideband->cgroup_fd = cgroup_fd;
     sideband->epoll_fd = epoll_fd;
     sideband->cpu_count = cpu_count;
     sideband->ring_size = LARGEST_RING;

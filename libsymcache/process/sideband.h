@@ -18,8 +18,7 @@ struct sideband_record {
 
 typedef void (*sideband_visitor)(const struct sideband_record *record, void *context);
 
-/* cgroup_fd is -1 for the whole system. */
-int sideband_open(int cgroup_fd, struct sideband **sideband);
+int sideband_open(struct sideband **sideband);
 void sideband_close(struct sideband *sideband);
 
 /* Polls as readable when there are new records, unless they come fast. Any thread may poll it. */

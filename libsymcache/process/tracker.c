@@ -1,7 +1,6 @@
 #include "process/tracker.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <fnmatch.h>
 #include <string.h>
 
@@ -9,6 +8,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "process/cgroup.h"
 #include "process/jit.h"
 #include "process/procfs.h"
 
@@ -82,8 +82,8 @@ static void space_forgotten(struct space *space, void *context)
 
 int tracker_init(struct tracker *tracker, bool is_live)
 {
-    *tracker = (struct tracker){
-        .jits = jit_watch_new(), .reads_procfs = is_live && procfs_is_ours(), .cgroup_fd = -1};
+    *tracker =
+        (struct tracker){.jits = jit_watch_new(), .reads_procfs = is_live && procfs_is_ours()};
     history_init(&tracker->history, HISTORY_MEMORY_LIMIT,
                  (struct history_hooks){space_ended, space_forgotten, tracker});
     return tracker->jits ? 0 : -ENOMEM;
@@ -99,7 +99,7 @@ static void forget_looks(struct tracker *tracker)
 void tracker_free(struct tracker *tracker)
 {
     sideband_close(tracker->sideband);
-    cleanup_fd(&tracker->cgroup_fd);
+    free(tracker->cgroup_path);
     history_free(&tracker->history);
     jit_watch_free(tracker->jits);
     atlas_free(&tracker->atlas);
@@ -239,7 +239,7 @@ static void adopt(int pid, void *context)
 static int scan(struct tracker *tracker)
 {
     if (tracker->scope_cgroup)
-        return procfs_each_in_cgroup(tracker->scope_cgroup, adopt, tracker);
+        return cgroup_each_member(tracker->scope_cgroup, adopt, tracker);
     procfs_each_process(adopt, tracker);
     return 0;
 }
@@ -321,6 +321,24 @@ static void take_birth(struct tracker *tracker, const struct sideband_record *re
         space->jit = jit_follow(tracker->jits, space->pid, space->started_ns);
 }
 
+static bool is_birth(const struct sideband_record *record)
+{
+    return record->kind == EVENT_FORK || record->kind == EVENT_EXEC;
+}
+
+/* For the record of a process that is not recorded so far. */
+static bool enters_scope(const struct tracker *tracker, const struct sideband_record *record,
+                         int actor)
+{
+    /* A setuid exec reports an exit first, so an exec may follow the end of its space. */
+    const struct claim *last = history_claims(&tracker->history, actor);
+    if (record->kind == EVENT_EXEC && last && last->space->is_recorded)
+        return true;
+    if (tracker->cgroup_path)
+        return is_birth(record) && cgroup_may_hold(tracker->cgroup_path, record->pid);
+    return !tracker->scope_pid;
+}
+
 static void take_record(const struct sideband_record *record, void *context)
 {
     struct tracker *tracker = context;
@@ -334,16 +352,17 @@ static void take_record(const struct sideband_record *record, void *context)
 
     int actor = record->kind == EVENT_FORK ? record->other : record->pid;
     if (!is_recorded(tracker, actor) && record->kind != EVENT_EXIT) {
-        /* A setuid exec reports an exit first, so an exec may follow the end of its space. */
-        const struct claim *last = history_claims(&tracker->history, actor);
-        bool goes_on = record->kind == EVENT_EXEC && last && last->space->is_recorded;
-        if (tracker->scope_pid && !goes_on)
+        if (!enters_scope(tracker, record, actor)) {
+            /* A later snapshot shows only the last of this pid's programs. */
+            if (is_birth(record))
+                history_note_unseen(&tracker->history, record->pid);
             return;
+        }
         if (record->kind != EVENT_EXEC) /* it has just joined the cgroup or the namespace */
             adopt(actor > 0 ? actor : record->pid, tracker);
     }
 
-    if (record->kind == EVENT_FORK || record->kind == EVENT_EXEC)
+    if (is_birth(record))
         take_birth(tracker, record);
     else if (record->kind == EVENT_MAP && !add_moved_code(tracker, &record->region))
         add_region(tracker, &record->region);
@@ -361,14 +380,6 @@ void tracker_sync(struct tracker *tracker)
     tracker->needs_rescan = false;
 }
 
-static int open_sideband(struct tracker *tracker)
-{
-    /* The kernel filters by cgroup only where it has the perf_event controller. */
-    if (tracker->cgroup_fd >= 0 && !sideband_open(tracker->cgroup_fd, &tracker->sideband))
-        return 0;
-    return sideband_open(-1, &tracker->sideband);
-}
-
 int tracker_start(struct tracker *tracker, int pid, const char *cgroup)
 {
     struct task_status status = {0};
@@ -376,7 +387,7 @@ int tracker_start(struct tracker *tracker, int pid, const char *cgroup)
         log_message("cannot record process %d: there is no such process", pid);
         return -ESRCH;
     }
-    if (cgroup && (tracker->cgroup_fd = open(cgroup, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0) {
+    if (cgroup && !(tracker->cgroup_path = cgroup_path_of(cgroup))) {
         log_message("cannot record the cgroup %s: %s", cgroup, strerror(errno));
         return -errno;
     }
@@ -385,7 +396,7 @@ int tracker_start(struct tracker *tracker, int pid, const char *cgroup)
     if (!tracker->reads_procfs)
         log_once("/proc is missing or belongs to another pid namespace, so processes that "
                  "already run get no names; mount a /proc of this one");
-    int error = open_sideband(tracker);
+    int error = sideband_open(&tracker->sideband);
     if (error)
         log_once("cannot follow processes by perf events (%s); working from snapshots, which "
                  "miss short-lived processes. This needs root or CAP_PERFMON",

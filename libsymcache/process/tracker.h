@@ -23,7 +23,7 @@ struct tracker {
     struct sideband *sideband; /* NULL until started, and without perf access */
     int scope_pid;
     const char *scope_cgroup;
-    int cgroup_fd;
+    char *cgroup_path;
     struct table looks; /* by id, when its mappings may be read again */
     size_t files_announced;
     bool needs_rescan;

@@ -151,22 +151,25 @@ struct annotate_counts annotator_counts(const struct annotator *annotator)
     return annotator->counts;
 }
 
-int annotator_copy(struct annotator *annotator, int in_fd, int out_fd, bool *output_failed)
+int annotator_copy(struct annotator *annotator, int in_fd, int out_fd, int stop_fd,
+                   bool *output_failed)
 {
     AUTO_FREE char *piece = malloc(PIECE_SIZE);
     struct buffer *output = &annotator->output;
     int error = piece ? 0 : -ENOMEM;
     *output_failed = false;
     for (bool is_paused = true, has_ended = false; !error && !has_ended;) {
-        struct pollfd input = {.fd = in_fd, .events = POLLIN};
-        int ready = poll(&input, 1, is_paused ? -1 : PAUSE_MS);
-        ssize_t size = ready > 0 ? read(in_fd, piece, PIECE_SIZE) : ready;
+        struct pollfd fds[] = {{.fd = in_fd, .events = POLLIN}, {.fd = stop_fd, .events = POLLIN}};
+        int ready = poll(fds, COUNT_OF(fds), is_paused ? -1 : PAUSE_MS);
+        if (ready > 0 && !fds[0].revents) /* a terminal passes its last bytes on a little late */
+            poll(fds, 1, PAUSE_MS);
+        ssize_t size = fds[0].revents ? read(in_fd, piece, PIECE_SIZE) : ready < 0 ? -1 : 0;
         if (size < 0 && (errno == EINTR || errno == EAGAIN))
             continue;
         is_paused = !ready;
         has_ended = ready && size <= 0;
         /* A pseudo-terminal reports its end as EIO. */
-        if (size < 0 && !(errno == EIO && input.revents & POLLHUP))
+        if (size < 0 && !(errno == EIO && fds[0].revents & POLLHUP))
             error = -errno;
 
         if (is_paused)

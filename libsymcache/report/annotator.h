@@ -21,8 +21,10 @@ void annotator_free(struct annotator *annotator);
 /*
  * Copies until the input ends. What has come is written within 50 ms of a pause, except for a
  * stack that is still open. Returns 0 or -errno; *output_failed tells which side that is from.
+ * If stop_fd is not -1, a pause after that has become readable counts as the end.
  */
-int annotator_copy(struct annotator *annotator, int in_fd, int out_fd, bool *output_failed);
+int annotator_copy(struct annotator *annotator, int in_fd, int out_fd, int stop_fd,
+                   bool *output_failed);
 
 /*
  * The steps of that, for a caller with a loop of its own. Each appends to annotator_output(),

@@ -80,6 +80,12 @@ static void show_stack(struct namer *namer, bool shows)
     namer->is_noted = shows;
 }
 
+static bool ask_for_code(const struct namer *namer, const struct question *question)
+{
+    return session_has_code_at(namer->session, question->pid, question->address,
+                               question->position == SYMCACHE_RETURN_ADDRESS);
+}
+
 static struct frame_name resolve(struct namer *namer, const struct question *question)
 {
     /* Only a stack frame is judged by its stack, in which the first is an instruction. */
@@ -103,7 +109,8 @@ static struct frame_name resolve(struct namer *namer, const struct question *que
         .is_unsure = frame.outcome == SYMCACHE_AMBIGUOUS ||
                      frame.outcome == SYMCACHE_RECORDS_LOST || (is_named && !frame.module),
         .is_code =
-            is_placed || session_has_code_at(namer->session, question->pid, question->address),
+            /* Only programs at fixed addresses have their calls indexed. */
+        (is_placed && question->address > UINT32_MAX) || ask_for_code(namer, question),
     };
 }
 
@@ -143,11 +150,10 @@ static void prefetch(const struct namer *namer, int pid)
 
 static bool has_code(struct namer *namer, struct question question)
 {
-    return namer->memo ? recall(namer, question)->is_code
-                       : session_has_code_at(namer->session, question.pid, question.address);
+    return namer->memo ? recall(namer, question)->is_code : ask_for_code(namer, &question);
 }
 
-/* A number is a pid if that process had code wherever in the stack any process had. */
+/* A number is a pid if that process explains each frame that any process does. */
 static bool explains_stack(struct namer *namer, int number)
 {
     bool has_any = false;

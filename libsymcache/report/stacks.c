@@ -115,6 +115,8 @@ int stack_reader_feed(struct stack_reader *reader, const void *data, size_t size
         struct span input = held_input(reader);
         if (span_starts(input, "\xff\xfe") || span_starts(input, "\xfe\xff"))
             return -EILSEQ;
+        if (span_starts(input, "\x89SYMREC"))
+            return -EMEDIUMTYPE;
         reader->has_begun = true;
     }
     read_input(reader, INPUT_FLOWS);

@@ -53,7 +53,7 @@ struct stack_reader;
 struct stack_reader *stack_reader_new(const struct stack_handler *handler);
 void stack_reader_free(struct stack_reader *reader);
 
-/* Returns 0, -ENOMEM, or -EILSEQ for UTF-16. */
+/* Returns 0, -ENOMEM, -EILSEQ for UTF-16, or -EMEDIUMTYPE for a recording. */
 int stack_reader_feed(struct stack_reader *reader, const void *data, size_t size);
 
 /* No input has come for a while: takes a stack that has no end mark as whole, and echoes text. */

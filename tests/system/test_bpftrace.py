@@ -65,7 +65,8 @@ def test_dash_c_with_a_child_that_runs_other_programs(tmp_path, each_bpftrace, a
 
 
 def test_dash_p_ends_with_the_process(tmp_path, each_bpftrace):
-    app = Paused(build(tmp_path / "app", calls("app") + "int main() { pause_here(); app_outer(); }"))
+    source = calls("app") + "int main() { pause_here(); app_outer(); }"
+    app = Paused(build(tmp_path / "app", source))
     with trace(tmp_path, [each_bpftrace, "-p", app.pid]) as tracer:
         app.finish()
         tracer.process.wait(timeout=60)
@@ -167,13 +168,57 @@ def test_cgroup_scope(tmp_path, bpftrace, app):
     top = next((Path(mount[1]) for mount in mounts if mount[2] == "cgroup2"), None)
     require(top and os.access(top, os.W_OK), "no writable cgroup2 mount")
     cgroup = top / f"symcache-test-{os.getpid()}"
+    leaver = program(tmp_path / "leaver", "leaver", spot=1)
+    outsider = program(tmp_path / "outsider", "outsider", spot=2)
     cgroup.mkdir()
     try:
         with trace(tmp_path, bpftrace, options=["--cgroup", cgroup]) as tracer:
-            run("sh", "-c", f"echo $$ > {cgroup}/cgroup.procs; {app}")
+            run("sh", "-c", f"echo $$ > {cgroup}/cgroup.procs; {app}; "
+                            f"echo $$ > {top}/cgroup.procs; exec {leaver}")
+            run(outsider)
     finally:
         cgroup.rmdir()
     assert tracer.names()[:3] == STACK
+    assert tracer.names(1)[0] == "leaver_inner" and tracer.names(2)[0].startswith("0x")
+
+
+def test_an_exec_outside_the_scope_gives_no_wrong_name(tmp_path, bpftrace):
+    first = program(tmp_path / "first", "one", "-no-pie", then="execv(argv[1], argv + 1);")
+    second = program(tmp_path / "second", "two", "-no-pie", spot=1, then="pause_here();")
+    scope = Paused(build(tmp_path / "scope", "int main(void) { pause_here(); }"))
+    with trace(tmp_path, bpftrace, options=["--pid", scope.pid]) as tracer:
+        outsider = Paused(first, second)
+    outsider.finish()
+    scope.finish()
+    assert tracer.names()[0].endswith("|[records lost]") and tracer.names(1)[0] == "two_inner"
+
+
+def test_an_earlier_stack_does_not_rename_func(tmp_path, each_bpftrace):
+    app = build(tmp_path / "app", """
+        __attribute__((noreturn)) void die(void) { SPOT(0); _exit(0); }
+        void doomed(void) { die(); }
+        void innocent(void) { doomed(); }
+        int main(void) { innocent(); }""")
+    script = COUNT_STACKS + f"uprobe:{app}:innocent {{ @later[func] = count(); }}"
+    with trace(tmp_path, each_bpftrace, script) as tracer:
+        run(app)
+    assert tracer.names()[:3] == ["die", "doomed", "innocent"]
+    assert re.search(r"@later\[(doomed\+\d+\|)?innocent\]", tracer.out)
+
+
+def test_a_printed_map_does_not_rename_a_later_program(tmp_path, each_bpftrace):
+    then = "pause_here(); execv(argv[1], argv + 1);"
+    first = program(tmp_path / "first", "one", "-no-pie", then=then)
+    second = program(tmp_path / "second", "two", "-no-pie", spot=1, then=then)
+    script = SPOT_PROBE + """ { if (args->pid & 1) { printf("second %s", ustack); }
+                                else { @[ustack] = count(); } }
+             interval:ms:50 { print(@); clear(@); }"""
+    with trace(tmp_path, each_bpftrace, script) as tracer:
+        app = Paused(first, second)
+        wait_until(lambda: "one_inner" in tracer.out, "the map")
+        app.process.communicate(b"..")
+        wait_until(lambda: "second" in tracer.out, "the printf")
+    assert re.search(r"second\s+\S*two_inner", tracer.out)
 
 
 def test_preloading_keeps_dlopen_relative_to_its_caller(tmp_path):

@@ -47,3 +47,11 @@ def test_a_terminal_stays_a_terminal(tmp_path):
                             text=True, timeout=60)
     assert (os.read(ours, 100), result.returncode) == (b"1\r\n", 3)
     assert "output:" not in result.stderr
+
+
+def test_what_the_tracer_leaves_running_does_not_hold_it_up(tmp_path):
+    app = build(tmp_path / "app", "int main(void) { if (!fork()) pause_here(); }", "-static")
+    with subprocess.Popen([SYMCACHE, "run", app], stdin=subprocess.PIPE,
+                          stdout=subprocess.PIPE) as process:
+        assert process.wait(timeout=30) == 0
+        assert process.communicate(b".")[0] == b"."

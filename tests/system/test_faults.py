@@ -144,5 +144,5 @@ def test_without_perf_access_snapshots_serve_and_that_is_said_once(public):
     assert said.count("working from snapshots") == 1
     address = next(line.split()[0] for line in run("nm", public / "app").stdout.splitlines()
                    if line.endswith(" main"))
-    out = run(*symcache, "resolve", "--from", public / "recording", "--pid", app.pid, address).stdout
-    assert out == "main+0\n"
+    result = run(*symcache, "resolve", "--from", public / "recording", "--pid", app.pid, address)
+    assert result.stdout == "main+0\n"

@@ -342,3 +342,21 @@ def test_says_why_nothing_was_named(text, message):
 def test_wrong_usage(words):
     result = run(SYMCACHE, *words, check=False)
     assert result.returncode == 2 and "usage:" in result.stderr
+
+
+def test_another_processs_pid_in_the_key_does_not_lend_its_names(tmp_path, bpftrace):
+    victim = Paused(build(tmp_path / "victim", """
+        KEEP void padding(void) { __asm__(".fill 4000, 1, 0x90"); }
+        int main(void) { pause_here(); }""", "-static"))
+    sender = program(tmp_path / "sender", "sender", "-static")
+    script = SPOT_PROBE + f" {{ @[{victim.pid}, ustack] = count(); }}"
+    with recorded(tmp_path, bpftrace, script) as stock:
+        run(sender)
+    victim.finish()
+    named = annotate(tmp_path / "run.rec", stock.out).stdout
+    assert functions(named) == [["sender_inner", "sender_outer", "main"]]
+
+
+def test_a_recording_in_place_of_the_output_is_refused():
+    result = run(SYMCACHE, "report", next(KEPT.glob("*.rec")), check=False)
+    assert result.returncode == 1 and "--from" in result.stderr

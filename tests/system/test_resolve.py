@@ -81,7 +81,7 @@ def test_lines_as_text_and_json(tmp_path):
 def test_a_live_process_and_its_vdso(tmp_path, flags):
     app = Paused(build(tmp_path / "app", """
         int main(int argc, char **argv) {
-            void *vdso = dlopen(sizeof(long) == 8 ? "linux-vdso.so.1" : "linux-gate.so.1", RTLD_NOW);
+            void *vdso = dlopen(sizeof(long) == 8 ? "linux-vdso.so.1" : "linux-gate.so.1", 1);
             FILE *out = fopen(argv[1], "w");
             fprintf(out, "%p %p 0x10", main, dlsym(vdso, "__vdso_time"));
             fclose(out);

@@ -58,3 +58,10 @@ def test_installed_under_a_path_with_a_space(tmp_path, bpftrace, monkeypatch):
     with trace(tmp_path, bpftrace) as tracer:
         run(app)
     assert tracer.names()[0] == "app_inner"
+
+
+def test_a_wrappers_other_programs_run_as_usual(tmp_path, bpftrace):
+    sanitized = build(tmp_path / "sanitized", "int main(void) {}", "-fsanitize=address")
+    static = build(tmp_path / "static", "int main(void) {}", "-static")
+    script = f'setarch -R {sanitized} && "$0" && {bpftrace} -V'
+    assert run(SYMCACHE, "run", "--", "sh", "-c", script, static).stderr == ""
