@@ -181,8 +181,10 @@ static void *read_records(void *argument)
     const struct sideband *sideband = session->tracker.sideband;
     struct pollfd fds[] = {{.fd = session->stop_fd, .events = POLLIN},
                            {.fd = sideband ? sideband_fd(sideband) : -1, .events = POLLIN}};
-    while (!fds[0].revents)
+    while (!fds[0].revents) {
         poll(fds, COUNT_OF(fds), take_turn(session, fds[1].revents));
+        log_flush();
+    }
     return NULL;
 }
 

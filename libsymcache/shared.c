@@ -15,7 +15,10 @@ static struct settings settings;
 static void summarise_at_exit(void)
 {
     struct symcache *session = shared;
-    if (!session_is_usable(session) || !session->is_started || settings.is_quiet)
+    if (!session_is_usable(session))
+        return;
+    log_flush();
+    if (!session->is_started || settings.is_quiet)
         return;
     fflush(stdout); /* so that the summary comes last where both go to one place */
     summary_log(session, settings.explains);

@@ -6,6 +6,9 @@
 /* One line, without "symcache: " or a newline. Control characters in it are replaced. */
 __attribute__((format(printf, 1, 2))) void log_message(const char *format, ...);
 
+/* Writes the messages that were held back while standard error led to /dev/null. */
+void log_flush(void);
+
 #define log_once(...)                                                                              \
     do {                                                                                           \
         static atomic_flag logged = ATOMIC_FLAG_INIT;                                              \
