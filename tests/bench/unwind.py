@@ -143,7 +143,7 @@ def sample_with_perf(folder, script):
         "-o", data, "/bin/bash", script)
     ends = Counter()
     for stack in run("perf", "script", "--no-inline", "-F", "ip,sym", "-i", data,
-              errors="replace").stdout.strip().split("\n\n"):
+                     errors="replace").stdout.strip().split("\n\n"):
         user = [line for line in stack.splitlines() if not line.strip().startswith("ffff")]
         is_whole = re.search(r"\b(_start|_dl_start\w*|__libc_start\w+|\w*clone3?)\b", stack)
         ends["root" if is_whole else "cut" if user else "empty"] += 1
