@@ -174,3 +174,23 @@ int label_several(const struct symcache_frame *frames, size_t count, struct pool
     frame->name = frame->raw_name = keep(pool, &text);
     return frame->name ? 0 : -ENOMEM;
 }
+
+bool label_has_semicolon(const struct symcache_frame *frame)
+{
+    return strchr(frame->name, ';') != NULL;
+}
+
+static const char *without_semicolons(struct pool *pool, const char *name)
+{
+    AUTO_FREE char *copy = strdup(name);
+    for (char *at = copy; at && (at = strchr(at, ';'));)
+        *at = ':';
+    return copy ? pool_intern(pool, copy, strlen(copy)) : NULL;
+}
+
+int label_replace_semicolons(struct pool *pool, struct symcache_frame *frame)
+{
+    frame->name = without_semicolons(pool, frame->name);
+    frame->raw_name = without_semicolons(pool, frame->raw_name);
+    return frame->name && frame->raw_name ? 0 : -ENOMEM;
+}

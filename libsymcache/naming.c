@@ -46,13 +46,19 @@ void names_add_in_module(struct names *names, struct mapped_file *file, uint64_t
         add_symbol(names, file, module, &here, address, address);
 }
 
-static size_t add_generated_at(struct names *names, struct jit *jit, uint64_t address,
+/* A program's generated code, of whose symbols only the first so many surely describe ours. */
+struct generated {
+    struct jit *jit;
+    size_t certain;
+};
+
+static size_t add_generated_at(struct names *names, struct generated code, uint64_t address,
                                uint64_t instruction, struct pool *pool)
 {
     struct jit_symbol found[PLACE_LIMIT + 1];
-    size_t count = jit_find(jit, instruction, found, COUNT_OF(found));
-    names->has_more |= count > PLACE_LIMIT;
-    const char *source = count ? jit_source(jit) : NULL;
+    size_t count = jit_find(code.jit, instruction, found, COUNT_OF(found));
+    names->has_more |= count > PLACE_LIMIT || (count && found[0].position >= code.certain);
+    const char *source = count ? jit_source(code.jit) : NULL;
     source = source ? pool_intern_printable(pool, source) : NULL;
     for (size_t i = 0; i < count && i < PLACE_LIMIT; i++) {
         const char *symbol = pool_intern(pool, found[i].name, strlen(found[i].name));
@@ -65,16 +71,26 @@ static size_t add_generated_at(struct names *names, struct jit *jit, uint64_t ad
     return count;
 }
 
-static bool add_generated(struct names *names, struct jit *jit, uint64_t address,
+static bool add_generated(struct names *names, struct generated code, uint64_t address,
                           enum position position, struct pool *pool)
 {
-    if (!jit)
+    if (!code.jit)
         return false;
     size_t count =
-        position & AFTER_CALL ? add_generated_at(names, jit, address, address - 1, pool) : 0;
+        position & AFTER_CALL ? add_generated_at(names, code, address, address - 1, pool) : 0;
     if (position & AT_INSTRUCTION || !count)
-        count += add_generated_at(names, jit, address, address, pool);
+        count += add_generated_at(names, code, address, address, pool);
     return count > 0;
+}
+
+/* What an ancestor described after the fork may be code that this process never had. */
+static struct generated inherited_code(const struct place *place)
+{
+    const struct space *heir = place->space;
+    while (heir && heir->parent != place->owner)
+        heir = heir->parent;
+    return heir ? (struct generated){place->owner->jit, heir->jit_inherited}
+                : (struct generated){0};
 }
 
 void names_add_in_place(struct names *names, const struct place *place, uint64_t address,
@@ -88,9 +104,9 @@ void names_add_in_place(struct names *names, const struct place *place, uint64_t
         return;
     }
     if (!module && place->space &&
-        (add_generated(names, place->space->jit, address, position, pool) ||
-         (place->owner != place->space &&
-          add_generated(names, place->owner->jit, address, position, pool))))
+        (add_generated(names, (struct generated){place->space->jit, SIZE_MAX}, address, position,
+                       pool) ||
+         add_generated(names, inherited_code(place), address, position, pool)))
         return;
 
     enum symcache_outcome outcome = SYMCACHE_NO_JIT_MAP;

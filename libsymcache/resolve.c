@@ -333,6 +333,26 @@ static int resolve_with_unwinder(const struct query *query, struct unwinding *un
     return error ? error : label_several(frames, count, &query->session->labels, frame);
 }
 
+static int resolve_by_history(const struct query *query, struct symcache_frame *frame)
+{
+    struct keyed_stacks *keyed = &query->session->keyed_stacks;
+    LOCK_SCOPE(&query->session->lock);
+    if (!keyed->by_pid.count)
+        return resolve_address(query, frame);
+    keyed_stacks_expire(keyed);
+    int error = resolve_address(query, frame);
+    keyed_stacks_take(keyed, query->pid);
+    return error;
+}
+
+static int finish_frame(struct symcache *session, unsigned flags, struct symcache_frame *frame)
+{
+    if (!(flags & SYMCACHE_NO_SEMICOLON) || !label_has_semicolon(frame))
+        return 0;
+    LOCK_SCOPE(&session->lock);
+    return label_replace_semicolons(&session->labels, frame);
+}
+
 static bool begin_frame(const struct symcache *session, struct symcache_frame *frame,
                         unsigned *flags)
 {
@@ -354,15 +374,9 @@ int symcache_resolve(struct symcache *session, int pid, uint64_t address, unsign
     if (session->pidns)
         query.id = session_local_id(session, pid, &query.is_id_doubtful);
     struct unwinding *unwinding = session->unwinding;
-    if (unwinding)
-        return resolve_with_unwinder(&query, unwinding, frame);
-    LOCK_SCOPE(&session->lock);
-    if (!session->keyed_stacks.by_pid.count)
-        return resolve_address(&query, frame);
-    keyed_stacks_expire(&session->keyed_stacks);
-    int error = resolve_address(&query, frame);
-    keyed_stacks_take(&session->keyed_stacks, pid);
-    return error;
+    int error = unwinding ? resolve_with_unwinder(&query, unwinding, frame)
+                          : resolve_by_history(&query, frame);
+    return error ? error : finish_frame(session, flags, frame);
 }
 
 static int load_file(struct symcache *session, const char *path, struct module **module)
@@ -408,10 +422,13 @@ int symcache_resolve_file(struct symcache *session, const char *path, uint64_t a
 {
     if (!path || !begin_frame(session, frame, &flags))
         return -EINVAL;
-    LOCK_SCOPE(&session->lock);
     struct place place = {.offset = address};
+    pthread_mutex_lock(&session->lock);
     int error = file_at_path(session, path, &place.file);
-    return error ? error : resolve_in_file(session, &place, false, flags, frame);
+    if (!error)
+        error = resolve_in_file(session, &place, false, flags, frame);
+    pthread_mutex_unlock(&session->lock);
+    return error ? error : finish_frame(session, flags, frame);
 }
 
 void symcache_note_stack(struct symcache *session, const uint64_t *frames, size_t count)

@@ -89,6 +89,8 @@ static void write_remedy(const struct symcache *session, const struct loss *loss
     default:
         if (!session->tracker.sideband && !session->is_offline)
             remedy = "processes were not followed: trace as root or with CAP_PERFMON";
+        else if (session->has_seen_programs && !session->takes_user_stacks)
+            remedy = "none: the tracer took no stacks, and only addresses of code get names";
         else if (session->unwinding)
             remedy = "build with -fasynchronous-unwind-tables or -fno-omit-frame-pointer";
     }

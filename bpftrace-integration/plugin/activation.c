@@ -12,6 +12,7 @@
 #include "run_protocol.h"
 
 struct library library;
+bool is_python_tool;
 static atomic_bool is_active;
 
 static void *(*real_dlopen(void))(const char *, int)
@@ -116,6 +117,7 @@ EXPORTED void *dlopen(const char *path, int flags)
         return real_dlopen()(path, flags); /* a tail call: glibc searches the caller's run path */
     if (!real_dlopen()(path, flags | RTLD_GLOBAL))
         return NULL;
+    is_python_tool = dlsym(RTLD_DEFAULT, "Py_Initialize") != NULL;
     plugin_activate();
     return real_dlopen()(NULL, RTLD_LAZY);
 }

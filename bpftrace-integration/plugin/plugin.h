@@ -20,6 +20,9 @@ struct library {
 /* Valid once plugin_session() has given a session. */
 extern struct library library;
 
+/* Set in bcc's Python tools, which print names into folded stacks as they are. */
+extern bool is_python_tool;
+
 /* Loads libsymcache and starts recording, the first time. */
 void plugin_activate(void);
 

@@ -70,6 +70,7 @@ enum symcache_resolve_flags {
     SYMCACHE_STACK_FRAME = 1 << 1,    /* either of those: the caller cannot tell which */
     SYMCACHE_NO_DEMANGLE = 1 << 2,
     SYMCACHE_LINES_IN_NAME = 1 << 3, /* with SYMCACHE_WITH_LINES: "f (a.c:3) < g (a.c:9)" */
+    SYMCACHE_NO_SEMICOLON = 1 << 4,  /* ';' becomes ':', for names that go into folded stacks */
 };
 
 enum symcache_outcome {

@@ -193,7 +193,7 @@ struct jit_symbol jit_symbols_at(const struct jit_symbols *symbols, size_t posit
 {
     const struct jit_entry *entry = &symbols->entries.items[position];
     return (struct jit_symbol){symbols->names->by_number.items[entry->name]->text, entry->start,
-                               entry->size};
+                               entry->size, position};
 }
 
 struct candidates {

@@ -14,6 +14,7 @@ struct jit_symbol {
     const char *name; /* printable */
     uint64_t start;
     uint64_t size;
+    size_t position; /* among the program's symbols, oldest first */
 };
 
 typedef void (*jit_visitor)(const struct jit_symbol *symbol, void *context);

@@ -185,6 +185,19 @@ bool symtab_of_section(const struct elf_file *elf, const struct elf_section *sec
     return names->type == SHT_STRTAB && !((section->flags | names->flags) & SHF_COMPRESSED);
 }
 
+/* After strip -x a table has compiled functions but no local one, not even the C runtime's. */
+static void limit_room_if_locals_are_gone(struct symbol *symbols, size_t count)
+{
+    bool has_functions = false;
+    for (size_t i = 0; i < count; i++) {
+        if (symbols[i].is_code && symbols[i].demerits & SYMBOL_LOCAL)
+            return;
+        has_functions |= symbols[i].is_code && symbols[i].size;
+    }
+    for (size_t i = 0; has_functions && i < count; i++)
+        symbols[i].room = 1;
+}
+
 int symbols_add_symtab(struct symbol_list *list, struct elf_file *elf)
 {
     struct symtab table;
@@ -193,6 +206,8 @@ int symbols_add_symtab(struct symbol_list *list, struct elf_file *elf)
     size_t before = list->symbols.count;
     int error = symbols_add_table(list, elf, &table);
     list->has_symtab |= list->symbols.count > before;
+    if (list->symbols.count > before)
+        limit_room_if_locals_are_gone(list->symbols.items + before, list->symbols.count - before);
     return error;
 }
 

@@ -309,11 +309,16 @@ int jit_add(struct jit *jit, uint64_t start, uint64_t size, const char *name)
     return jit_symbols_add(&jit->symbols, start, size, name, strlen(name));
 }
 
-size_t jit_visit(struct jit *jit, size_t from, jit_visitor visit, void *context)
+size_t jit_count(struct jit *jit)
 {
     if (jit->follower)
         look(jit, false, INT64_MAX);
-    for (; from < jit->symbols.entries.count; from++) {
+    return jit->symbols.entries.count;
+}
+
+size_t jit_visit(struct jit *jit, size_t from, jit_visitor visit, void *context)
+{
+    for (size_t count = jit_count(jit); from < count; from++) {
         struct jit_symbol symbol = jit_symbols_at(&jit->symbols, from);
         visit(&symbol, context);
     }

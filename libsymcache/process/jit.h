@@ -48,5 +48,8 @@ const char *jit_source(const struct jit *jit);
 /* Adds a symbol from a recording. -EINVAL if it is empty, -EFBIG past the limit. */
 int jit_add(struct jit *jit, uint64_t start, uint64_t size, const char *name);
 
+/* Reads what is new, and returns how many symbols there are. */
+size_t jit_count(struct jit *jit);
+
 /* Reads what is new, visits the symbols from a position (at first 0) on, and returns the next. */
 size_t jit_visit(struct jit *jit, size_t from, jit_visitor visit, void *context);

@@ -32,7 +32,8 @@ struct space {
     int parent_pid;
     uint64_t started_ns; /* by CLOCK_REALTIME; 0 if it was found running */
     struct jit *jit;
-    size_t jit_reported; /* how many of its symbols the observer has had */
+    uint32_t jit_reported;  /* how many of its symbols the observer has had */
+    uint32_t jit_inherited; /* how many the parent had at the fork */
 };
 
 /* owner is the space, this one or an ancestor, that made the mapping. */

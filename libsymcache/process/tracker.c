@@ -107,9 +107,26 @@ void tracker_free(struct tracker *tracker)
     forget_looks(tracker);
 }
 
+static void apply_fork(struct tracker *tracker, const struct event *event)
+{
+    struct space *parent = history_current(&tracker->history, event->other);
+    uint32_t inherited = parent ? parent->jit_inherited : 0;
+    if (parent && parent->count) { /* else the child refers to its grandparent */
+        announce_jit_of(tracker, parent);
+        inherited = parent->jit ? (uint32_t)jit_count(parent->jit) : 0;
+    }
+    history_apply(&tracker->history, event);
+    struct space *child = history_current(&tracker->history, event->pid);
+    if (child)
+        child->jit_inherited = inherited;
+}
+
 void tracker_apply(struct tracker *tracker, const struct event *event)
 {
-    history_apply(&tracker->history, event);
+    if (event->kind == EVENT_FORK)
+        apply_fork(tracker, event);
+    else
+        history_apply(&tracker->history, event);
     tracker->revision++;
     if (tracker->keeps_atlas && event->kind == EVENT_MAP)
         atlas_add(&tracker->atlas, event->pid, &event->mapping);

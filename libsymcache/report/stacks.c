@@ -115,7 +115,7 @@ int stack_reader_feed(struct stack_reader *reader, const void *data, size_t size
         struct span input = held_input(reader);
         if (span_starts(input, "\xff\xfe") || span_starts(input, "\xfe\xff"))
             return -EILSEQ;
-        if (span_starts(input, "\x89SYMREC"))
+        if (span_starts(input, "\x89S"))
             return -EMEDIUMTYPE;
         reader->has_begun = true;
     }

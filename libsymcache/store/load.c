@@ -137,6 +137,8 @@ int store_load(struct store *store, const struct object_source *source, unsigned
     int error = elf_file_open(source->fd, &inputs.elf);
     if (error)
         return was_written(source->fd, &identity) ? -ESTALE : error;
+    if (inputs.elf->type == ET_REL) /* its sections all lie at address 0 */
+        return -ENOEXEC;
     parts |= MODULE_SYMBOLS | (inputs.elf->type == ET_EXEC ? 0 : MODULE_CALLS);
     find_companions(store, source, parts, &inputs);
     error = load(store, &inputs, parts, &identity, module);

@@ -228,6 +228,18 @@ def test_preloading_keeps_dlopen_relative_to_its_caller(tmp_path):
     assert run(SYMCACHE, "run", "--", app, check=False).returncode == 0
 
 
+def test_python_tools_get_no_semicolon_to_break_a_folded_stack(tmp_path, can_trace):
+    require(Path("/usr/lib/python3/dist-packages/bcc").exists(), "python3-bpfcc is not installed")
+    library = build(tmp_path / "lib.so", "static void old(void) {} void *at = old;", "-shared",
+                    "-fPIC")
+    run("objcopy", "--redefine-sym", "old=a;b", library)
+    result = run(SYMCACHE, "run", "--", sys.executable, "-c", f"""if True:
+        import ctypes, os, bcc
+        address = ctypes.c_void_p.in_dll(ctypes.CDLL("{library}"), "at").value
+        print(bcc.BPF.sym(address + 1, os.getpid()).decode())""")
+    assert result.stdout == "a:b\n"
+
+
 def test_a_forked_python_tool_still_resolves(can_trace):
     require(Path("/usr/lib/python3/dist-packages/bcc").exists(), "python3-bpfcc is not installed")
     result = run(SYMCACHE, "run", "--", sys.executable, "-c", """if True:

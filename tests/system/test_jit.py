@@ -175,3 +175,14 @@ def test_python(tmp_path, bpftrace):
                   "--library-path", libraries, python, "-X", "perf", "-c", script).stdout.strip()
     Path(f"/tmp/perf-{pid}.map").unlink()
     assert "@[py::called_in_python:<string>]: 1" in tracer.out
+
+
+def test_a_child_has_only_the_code_from_before_its_fork(tmp_path, bpftrace):
+    app = runtime(tmp_path, r"""code_t old = generated(), later = generated();
+        describe(old, "before\n");
+        if (!fork()) { old(callee); later(callee); nap(); _exit(0); }
+        nap(); nap(); describe(later, "parents_own\n"); wait(0); nap(); unlink(map);""")
+    with trace(tmp_path, bpftrace) as tracer:
+        run(app)
+    assert sorted(frames[1] for frames, _ in tracer.stacks()) == ["before+6",
+                                                                  "parents_own+6|[others]+0"]

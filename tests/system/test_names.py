@@ -256,3 +256,19 @@ def test_bounds_agree_with_readelf(tmp_path):
     assert len(last_bytes) > 3000
     assert resolve(app, *last_bytes) == [f"[app+{start:#x}]+{last - start}"
                                          for last, start in last_bytes.items()]
+
+
+def test_a_label_does_not_take_over_functions_that_strip_x_removed(tmp_path):
+    app = build(tmp_path / "app", """
+        __asm__(".text; .globl label; label: ret");
+        static void removed(void) {}
+        int main(void) { removed(); }""", "-fno-asynchronous-unwind-tables")
+    address = symbols(app)["removed"][0]
+    run("strip", "-x", app)
+    assert resolve(app, address) == [f"[app+{address:#x}]+0"]
+
+
+def test_an_object_file_is_refused(tmp_path):
+    result = run(SYMCACHE, "resolve", "--file", program(tmp_path / "app.o", "app", "-c"), "0",
+                 check=False)
+    assert result.returncode == 1 and "not an ELF program or library" in result.stderr

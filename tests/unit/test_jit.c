@@ -424,7 +424,7 @@ TEST(finds_what_a_plain_search_finds)
     for (size_t count = 0; count < COUNT_OF(all); count++) {
         all[count] =
             (struct jit_symbol){letters + random_below(&seed, 26), random_below(&seed, 1 << 20),
-                                1 + random_below(&seed, 1ULL << random_below(&seed, 18))};
+                                1 + random_below(&seed, 1ULL << random_below(&seed, 18)), count};
         assert_int_equal(jit_add(other, 1, 1, all[count].name), 0);
         assert_int_equal(jit_add(jit, all[count].start, all[count].size, all[count].name), 0);
         if (count % 100 == 0) { /* the names that they share must outlive it */
