@@ -435,6 +435,8 @@ void symcache_note_stack(struct symcache *session, const uint64_t *frames, size_
 {
     if (session && frames)
         recent_stacks_note(frames, count);
+    else if (session)
+        recent_stacks_forget();
 }
 
 int symcache_lines(struct symcache *session, const struct symcache_frame *frame,

@@ -52,6 +52,11 @@ void recent_stacks_note(const uint64_t *frames, size_t count)
     memset(stack->is_used, 0, stack->count);
 }
 
+void recent_stacks_forget(void)
+{
+    recent[0].count = recent[1].count = 0;
+}
+
 bool recent_stacks_take(uint64_t address, struct stack *stack)
 {
     for (unsigned age = 0; age < COUNT_OF(recent); age++) {

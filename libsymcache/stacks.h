@@ -15,6 +15,7 @@ typedef void (*stack_visitor)(struct stack stack, void *context);
 
 /* Remembers a user stack that this thread is about to print. */
 void recent_stacks_note(const uint64_t *frames, size_t count);
+void recent_stacks_forget(void);
 
 /*
  * Uses up the address's frame in the latest of this thread's stacks that still has one. The

@@ -114,7 +114,7 @@ SYMCACHE_API int symcache_resolve_file(struct symcache *session, const char *pat
  * Shows the stack, innermost frame first, whose frames this thread resolves
  * next with SYMCACHE_STACK_FRAME. That tells return addresses from the first
  * frame, and often which of a pid's programs ran. Each of its frames serves one
- * lookup. A zero ends the stack early.
+ * lookup. A zero ends the stack early. NULL drops what is left of earlier stacks.
  */
 SYMCACHE_API void symcache_note_stack(struct symcache *session, const uint64_t *frames,
                                       size_t count);

@@ -37,7 +37,6 @@ struct namer {
     uint16_t frame_of[ENTRY_MAX_FRAMES];
     size_t count;
     unsigned first_position;
-    bool is_noted; /* the session has been shown some stack */
 };
 
 struct namer *namer_new(struct symcache *session, bool is_live)
@@ -70,16 +69,6 @@ static uint64_t mix(uint64_t hash, uint64_t value)
     return hash ^ hash >> 32;
 }
 
-/* The session keeps a thread's last two stacks, and must not judge by one that is over. */
-static void show_stack(struct namer *namer, bool shows)
-{
-    static const uint64_t no_code = MAPPING_UNIT;
-    for (int i = 0; i < 2 && (shows || namer->is_noted); i++)
-        symcache_note_stack(namer->session, shows ? namer->addresses : &no_code,
-                            shows ? namer->count : 1);
-    namer->is_noted = shows;
-}
-
 static bool ask_for_code(const struct namer *namer, const struct question *question)
 {
     return session_has_code_at(namer->session, question->pid, question->address,
@@ -93,9 +82,12 @@ static struct frame_name resolve(struct namer *namer, const struct question *que
     unsigned flags = with_stack && question->position == AT_INSTRUCTION ? SYMCACHE_STACK_FRAME
                                                                         : question->position;
     struct symcache_frame frame = {.size = sizeof(frame)};
-    show_stack(namer, with_stack);
+    if (with_stack)
+        symcache_note_stack(namer->session, namer->addresses, namer->count);
     bool is_named = !symcache_resolve(namer->session, question->pid, question->address,
                                       flags | SYMCACHE_LINES_IN_NAME, &frame);
+    if (with_stack) /* its other frames must not judge a later question */
+        symcache_note_stack(namer->session, NULL, 0);
     is_named &= frame.offset <= UINT32_MAX;
     bool is_placed = is_named && frame.module &&
                      (frame.outcome == SYMCACHE_NAMED || frame.outcome == SYMCACHE_STRIPPED);

@@ -145,6 +145,18 @@ TEST(a_child_that_was_never_seen_alive_is_named)
     symcache_close(session);
 }
 
+TEST(a_noted_frame_serves_one_lookup_unless_it_is_dropped)
+{
+    struct symcache *session = open_session();
+    struct stack stack;
+    symcache_note_stack(session, (uint64_t[]){0x5000, 0x6000}, 2);
+    assert_true(recent_stacks_take(0x5000, &stack) && stack.count == 2);
+    assert_false(recent_stacks_take(0x5000, &stack));
+    symcache_note_stack(session, NULL, 0);
+    assert_false(recent_stacks_take(0x6000, &stack));
+    symcache_close(session);
+}
+
 TEST(options_of_other_versions_are_read_by_their_size)
 {
     struct {
@@ -168,6 +180,7 @@ int main(void)
         cmocka_unit_test(a_million_misses_cause_no_storm_of_refreshes),
         cmocka_unit_test(threads_share_a_session_while_it_records),
         cmocka_unit_test(a_child_that_was_never_seen_alive_is_named),
+        cmocka_unit_test(a_noted_frame_serves_one_lookup_unless_it_is_dropped),
         cmocka_unit_test(options_of_other_versions_are_read_by_their_size),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
