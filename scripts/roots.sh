@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by the scripts that make a Debian 12 root of their own.
+# Sourced by the scripts that make a Debian root of their own.
 
 # shellcheck source=scripts/common.sh
 . "$(dirname "${BASH_SOURCE[0]}")/common.sh"
@@ -11,14 +11,16 @@ packages_in() {
 
 # make_root DIRECTORY PACKAGES [MMDEBSTRAP_OPTION...]
 # The directory appears only when it is complete. Later options override earlier ones.
+# The suite is $suite, or else Debian 12.
 make_root() {
     local tree=$1 packages=$2 mirror
     mirror=$(debian_mirror)
-    say "making a Debian 12 root in $tree"
+    say "making a root of Debian ${suite:-bookworm} in $tree"
     mkdir -p "$(dirname "$tree")"
     as_root rm -rf --one-file-system "$tree.new"
     as_root mmdebstrap --quiet --variant=apt --include="$packages" \
-        --aptopt='Acquire::Check-Valid-Until "false"' "${@:3}" bookworm "$tree.new" "$mirror"
+        --aptopt='Acquire::Check-Valid-Until "false"' "${@:3}" "${suite:-bookworm}" \
+        "$tree.new" "$mirror"
     as_root mv -T "$tree.new" "$tree"
 }
 

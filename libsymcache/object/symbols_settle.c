@@ -201,27 +201,59 @@ static int merge(struct symbol_list *list, const struct bounds *bounds)
     return 0;
 }
 
-/* Keeps only the names in use, unless they share their tails so well that it would not pay. */
+enum {
+    NAME_BLOCK = 64
+};
+
+/* Which of a block of the names' bytes are in use, and how many before it are. */
+struct name_block {
+    uint64_t used;
+    uint32_t used_before;
+} __attribute__((packed));
+
+static void mark_used(struct name_block *blocks, size_t start, size_t end)
+{
+    for (size_t length; start < end; start += length) {
+        length = NAME_BLOCK - start % NAME_BLOCK;
+        length = length < end - start ? length : end - start;
+        blocks[start / NAME_BLOCK].used |= UINT64_MAX >> (NAME_BLOCK - length)
+                                                             << start % NAME_BLOCK;
+    }
+}
+
+/* Keeps only the names in use. In place, since a copy would be the peak of the tracer's memory. */
 static void compact_names(struct symbol_list *list)
 {
-    const char *old = (const char *)list->names.items;
-    size_t size = 1;
-    for (size_t i = 0; i < list->symbols.count && size < list->names.count; i++)
-        size += list->symbols.items[i].name ? strlen(old + list->symbols.items[i].name) + 1 : 0;
-    struct buffer names = {0};
-    if (size >= list->names.count || !array_reserve(&names, size))
+    char *names = (char *)list->names.items;
+    size_t block_count = list->names.count / NAME_BLOCK + 1, kept = 0;
+    AUTO_FREE struct name_block *blocks = calloc(block_count, sizeof(*blocks));
+    if (!blocks)
         return;
-    buffer_append(&names, "", 1);
+    mark_used(blocks, 0, 1);
     for (size_t i = 0; i < list->symbols.count; i++) {
-        struct symbol *symbol = &list->symbols.items[i];
-        if (!symbol->name)
-            continue;
-        const char *name = old + symbol->name;
-        symbol->name = names.count;
-        buffer_append(&names, name, strlen(name) + 1);
+        size_t name = list->symbols.items[i].name;
+        mark_used(blocks, name, name + strlen(names + name) + 1);
     }
-    buffer_free(&list->names);
-    list->names = names;
+    for (size_t i = 0; i < block_count; i++) {
+        blocks[i].used_before = (uint32_t)kept;
+        if (blocks[i].used == UINT64_MAX) {
+            memmove(names + kept, names + i * NAME_BLOCK, NAME_BLOCK);
+            kept += NAME_BLOCK;
+            continue;
+        }
+        for (uint64_t used = blocks[i].used; used; used &= used - 1)
+            names[kept++] = names[i * NAME_BLOCK + __builtin_ctzll(used)];
+    }
+    for (size_t i = 0; i < list->symbols.count; i++) {
+        size_t name = list->symbols.items[i].name;
+        uint64_t earlier = blocks[name / NAME_BLOCK].used & ((1ULL << name % NAME_BLOCK) - 1);
+        list->symbols.items[i].name =
+            blocks[name / NAME_BLOCK].used_before + __builtin_popcountll(earlier);
+    }
+    list->names.count = kept;
+    char *smaller = realloc(names, kept);
+    if (smaller)
+        list->names = (struct buffer){(uint8_t *)smaller, kept, kept, false};
 }
 
 bool bounds_sort(struct bounds *bounds)

@@ -15,7 +15,7 @@
 #include "process/ring.h"
 
 enum {
-    LARGEST_RING = 4 << 20,
+    LARGEST_RING = 2 << 20,
     SMALLEST_RING = 64 << 10,
     ALL_RINGS = 32 << 20,
     LARGEST_RECORD = PATH_MAX + 256,
@@ -104,7 +104,7 @@ int sideband_open(struct sideband **result)
     sideband->cpu_count = cpu_count;
     sideband->ring_size = LARGEST_RING;
     while (sideband->ring_size * (size_t)cpu_count > ALL_RINGS &&
-           sideband->ring_size > LARGEST_RING / 16)
+           sideband->ring_size > LARGEST_RING / 8)
         sideband->ring_size /= 2;
 
     /* Without CAP_IPC_LOCK the rings count against the limit on locked memory. */
