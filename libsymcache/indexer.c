@@ -1,6 +1,7 @@
 #include "indexer.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <string.h>
 #include <sys/resource.h>
 
@@ -14,6 +15,7 @@ enum {
     MOST_DESCRIPTORS = 512,
     /* The backlog takes one part in this many of a CPU. */
     BACKLOG_SHARE = 4,
+    LARGE_FILE = 8 << 20,
 };
 #define BACKLOG_DELAY (200 * MILLISECOND) /* lets the tracer start first */
 
@@ -113,6 +115,8 @@ static void run_job(struct indexer *indexer, struct mapped_file *file)
     enum file_state state = load(indexer, file, job);
     located_close(&job->located);
     free(job);
+    if (file->identity.size >= LARGE_FILE)
+        malloc_trim(0); /* or each thread's heap keeps what its largest file needed */
     file->state = state;
     indexer->settled(file, indexer->context);
 
@@ -148,6 +152,7 @@ static void run_backlog_job(struct indexer *indexer, struct mapped_file *file)
 static void *work(void *argument)
 {
     struct indexer *indexer = argument;
+    store_enter_background();
     LOCK_SCOPE(&indexer->lock);
     while (!indexer->is_stopping) {
         struct mapped_file *file = front_of(&indexer->urgent);

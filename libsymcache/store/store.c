@@ -160,6 +160,13 @@ static bool has_content(struct store *store, const struct index *index)
     return table_get(&store->by_content, index_content_hash(&index->header));
 }
 
+static _Thread_local bool is_in_background;
+
+void store_enter_background(void)
+{
+    is_in_background = true;
+}
+
 int store_add(struct store *store, struct index_draft *draft, const char *key, bool is_lasting,
               const char *path, struct module **module)
 {
@@ -168,7 +175,7 @@ int store_add(struct store *store, struct index_draft *draft, const char *key, b
     if (error)
         return error;
     is_lasting &= store->cache.directory != NULL;
-    bool is_written_later = is_lasting && !has_content(store, &index) &&
+    bool is_written_later = is_lasting && !is_in_background && !has_content(store, &index) &&
                             index_offset(&index.header, PIECE_COUNT) >= WRITTEN_LATER_SIZE;
     CLEANUP(entry_free) struct entry entry = {0};
     if (!is_lasting || is_written_later || store_write(store, key, &index, &entry)) {

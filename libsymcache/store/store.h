@@ -31,6 +31,12 @@ int store_load(struct store *store, const struct object_source *source, unsigned
                struct module **module);
 
 /*
+ * Says that no one waits for this thread's loads. It then writes even a large entry before it
+ * goes on, and maps that, where it would have kept the index in memory.
+ */
+void store_enter_background(void);
+
+/*
  * Looks by build id for debug information that the module was built without: in the debug
  * directories, then from debuginfod. Call it for a module that has a frame to name and no
  * name or line for it. Only the first call for a module does any work, and it may take as
