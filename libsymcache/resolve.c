@@ -316,23 +316,6 @@ static int resolve_unwound(const struct query *outer, const struct unwound_frame
     return frame->name ? 0 : -ENOMEM;
 }
 
-static int resolve_with_unwinder(const struct query *query, struct unwinding *unwinding,
-                                 struct symcache_frame *frame)
-{
-    AUTO_FREE struct unwound_frame *unwound = malloc(UNWOUND_MAX_FRAMES * sizeof(*unwound));
-    if (!unwound)
-        return -ENOMEM;
-    size_t count = unwinding_decode(unwinding, query->address, unwound, UNWOUND_MAX_FRAMES);
-    LOCK_SCOPE(&query->session->lock);
-    if (count <= 1)
-        return count ? resolve_unwound(query, unwound, frame) : resolve_address(query, frame);
-    AUTO_FREE struct symcache_frame *frames = calloc(count, sizeof(*frames));
-    int error = frames ? 0 : -ENOMEM;
-    for (size_t i = 0; i < count && !error; i++)
-        error = resolve_unwound(query, &unwound[i], &frames[i]);
-    return error ? error : label_several(frames, count, &query->session->labels, frame);
-}
-
 static int resolve_by_history(const struct query *query, struct symcache_frame *frame)
 {
     struct keyed_stacks *keyed = &query->session->keyed_stacks;
@@ -343,6 +326,42 @@ static int resolve_by_history(const struct query *query, struct symcache_frame *
     int error = resolve_address(query, frame);
     keyed_stacks_take(keyed, query->pid);
     return error;
+}
+
+/* The unwinder knows a plain address by its number alone, and it may be another process's. */
+static bool is_contradicted(const struct query *query, const struct unwound_frame *unwound)
+{
+    if (unwound->kind != UNWOUND_FILE || !unwound->file || unwound->address != query->address)
+        return false;
+    LOCK_SCOPE(&query->session->lock);
+    struct places places;
+    tracker_sync(&query->session->tracker);
+    places_find(&query->session->tracker, query->id, query->address, &places);
+    for (size_t i = 0; i < places.count; i++) {
+        const struct mapped_file *file = places.items[i].file;
+        if (file && file->inode == unwound->file->inode)
+            return false;
+    }
+    return places.count && !places.is_doubtful && !places.has_more;
+}
+
+static int resolve_with_unwinder(const struct query *query, struct unwinding *unwinding,
+                                 struct symcache_frame *frame)
+{
+    AUTO_FREE struct unwound_frame *unwound = malloc(UNWOUND_MAX_FRAMES * sizeof(*unwound));
+    if (!unwound)
+        return -ENOMEM;
+    size_t count = unwinding_decode(unwinding, query->address, unwound, UNWOUND_MAX_FRAMES);
+    if (!count || (count == 1 && is_contradicted(query, unwound)))
+        return resolve_by_history(query, frame);
+    LOCK_SCOPE(&query->session->lock);
+    if (count == 1)
+        return resolve_unwound(query, unwound, frame);
+    AUTO_FREE struct symcache_frame *frames = calloc(count, sizeof(*frames));
+    int error = frames ? 0 : -ENOMEM;
+    for (size_t i = 0; i < count && !error; i++)
+        error = resolve_unwound(query, &unwound[i], &frames[i]);
+    return error ? error : label_several(frames, count, &query->session->labels, frame);
 }
 
 static int finish_frame(struct symcache *session, unsigned flags, struct symcache_frame *frame)

@@ -75,7 +75,8 @@ static void write_remedy(const struct symcache *session, const struct loss *loss
         remedy = jit_remedy(loss->file);
         break;
     case SYMCACHE_AMBIGUOUS:
-        remedy = session->unwinding ? "none: the runtime reused its code addresses"
+        remedy = session->unwinding ? "for compiled code, print stacks in bpftrace's default mode; "
+                                      "for generated code there is none"
                                     : "add --unwind (SYMCACHE_UNWIND=1), which tells them apart";
         break;
     case SYMCACHE_FILE_GONE:
@@ -92,7 +93,8 @@ static void write_remedy(const struct symcache *session, const struct loss *loss
         else if (session->has_seen_programs && !session->takes_user_stacks)
             remedy = "none: the tracer took no stacks, and only addresses of code get names";
         else if (session->unwinding)
-            remedy = "build with -fasynchronous-unwind-tables or -fno-omit-frame-pointer";
+            remedy = "--explain counts the reasons. Code without unwind information needs frame "
+                     "pointers; for a new file, use 'symcache cache warm --unwind'";
     }
     snprintf(text, size, "%s", remedy);
 }

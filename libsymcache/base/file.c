@@ -36,6 +36,22 @@ static int open_how(int directory_fd, const char *path, struct open_how how, uin
     return fd < 0 ? -errno : fd;
 }
 
+/* Starts at the deepest directory that is cached. -EXDEV unless the rest stays local, below it. */
+static int reach_from_cached_directory(int from, const char *path, struct open_how how)
+{
+    AUTO_FREE char *directory = strdup(path);
+    for (char *slash; directory && (slash = strrchr(directory, '/')) && slash != directory;) {
+        *slash = '\0';
+        AUTO_CLOSE int start = open_how(from, directory, how, RESOLVE_CACHED);
+        if (start < 0)
+            continue;
+        how.resolve = RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS | RESOLVE_NO_XDEV;
+        const char *rest = path + (slash - directory);
+        return is_local(start) ? open_how(start, rest + strspn(rest, "/"), how, 0) : -EXDEV;
+    }
+    return -EXDEV;
+}
+
 bool path_is_descriptor_link(const char *path)
 {
     return !strncmp(path, "/proc/", 6) || !strncmp(path, "/dev/fd/", 8) ||
@@ -53,6 +69,8 @@ int file_reach(int root_fd, const char *path)
         int fd = open_how(from, path, how, RESOLVE_CACHED);
         if ((fd == -EAGAIN || fd == -EINVAL) && is_local(from))
             fd = open_how(from, path, how, RESOLVE_NO_XDEV);
+        if (fd == -EXDEV)
+            fd = reach_from_cached_directory(from, path, how);
         bool needs_more = fd == -EAGAIN || fd == -EINVAL || fd == -EXDEV;
         if (needs_more && any_device_is_remote())
             return remote_lookup(from, path, &how);

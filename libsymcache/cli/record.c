@@ -22,7 +22,7 @@ static const char usage[] =
     "  --light            keep paths, build ids and offsets, but no symbols\n"
     "  --lines            keep source lines and inlined calls too\n"
     "  --pid P            record only process P and its descendants\n"
-    "  --cgroup DIR       record only this cgroup\n";
+    "  --cgroup DIR       record only this cgroup and those below it\n";
 
 struct request {
     struct symcache_options options;

@@ -18,7 +18,7 @@ static const char usage[] =
     "Runs bpftrace or a bcc tool, and names its user stacks also after their process exits.\n"
     "\n"
     "  --pid P            record only process P and its descendants   (SYMCACHE_PID)\n"
-    "  --cgroup DIR       record only this cgroup                     (SYMCACHE_CGROUP)\n"
+    "  --cgroup DIR       record only this cgroup and those below it  (SYMCACHE_CGROUP)\n"
     "  --unwind           take whole stacks without frame pointers    (SYMCACHE_UNWIND=1)\n"
     "  --lines            add source lines and inlined calls          (SYMCACHE_LINES=1)\n"
     "  --debug-path DIRS  where debug files are, joined by ':'        (SYMCACHE_DEBUG_PATH)\n"

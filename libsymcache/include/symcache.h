@@ -38,7 +38,7 @@ struct symcache_options {
     size_t size;
     unsigned flags;
     int pid;                /* record only this process and its descendants; 0 for all */
-    const char *cgroup;     /* record only this cgroup directory; NULL for all */
+    const char *cgroup;     /* record only this cgroup and those below; NULL for all */
     const char *cache_dir;  /* NULL for $SYMCACHE_DIR or the default */
     const char *debug_path; /* debug directories, joined by ':'; NULL for $SYMCACHE_DEBUG_PATH */
 };

@@ -40,10 +40,45 @@ static bool has_word(const char *text, const char *word)
         bool is_in_name =
             found > text && (isalnum((unsigned char)found[-1]) || strchr("_/.-", found[-1]));
         if (!is_in_name && !isalnum((unsigned char)found[length]) &&
-            (!found[length] || !strchr("_/.-", found[length])))
+            (!found[length] || !strchr("_/.-", found[length]) ||
+             !strncmp(found + length, "/*", 2) || !strncmp(found + length, "//", 2)))
             return true;
     }
     return false;
+}
+
+/* Where a comment or a string that starts here ends, or NULL. Paths may hold "//" and the like. */
+static char *end_of_aside(const char *text, char *at)
+{
+    if (*at == '"') {
+        for (at++; *at && *at != '"' && *at != '\n'; at++)
+            at += at[0] == '\\' && at[1];
+        return *at == '"' ? at + 1 : NULL;
+    }
+    bool starts_word = at == text || isspace((unsigned char)at[-1]) || strchr(";{}", at[-1]);
+    if (!starts_word || *at != '/')
+        return NULL;
+    char *end = at[1] == '*' ? strstr(at + 2, "*/") : NULL;
+    return at[1] == '/' ? strchrnul(at, '\n') : end ? end + 2 : NULL;
+}
+
+static bool has_address_mode(const char *text)
+{
+    return has_word(text, "raw") || has_word(text, "perf");
+}
+
+/* A script that takes no stack that we can see came through a pipe, or gets the rest elsewhere. */
+static bool prints_only_names(const char *text)
+{
+    AUTO_FREE char *code = strdup(text);
+    for (char *at = code, *end; at && *at; at = end ? end : at + 1) {
+        if ((end = end_of_aside(code, at)))
+            memset(at, ' ', (size_t)(end - at));
+    }
+    bool has_own_header = strstr(text, "#include \"") || strstr(text, "#include\"") ||
+                          strstr(text, "\n--include") || strstr(text, "\n-I");
+    return code && has_word(code, "ustack") && !has_word(code, "import") && !has_own_header &&
+           !has_address_mode(strcasestr(code, "stack_mode") ? text : code);
 }
 
 void tool_examine(struct tool *tool, const char *name, const char *arguments, size_t size,
@@ -67,11 +102,8 @@ void tool_examine(struct tool *tool, const char *name, const char *arguments, si
         return;
     }
 
-    /* A script that takes no stack that we can see came through a pipe, or imports the rest. */
-    const char *text = (const char *)tool->text.items;
     tool->hides_frames = is_bpftrace && tool->text.count < MAX_TEXT_SIZE &&
-                         has_word(text, "ustack") && !has_word(text, "import") &&
-                         !has_word(text, "raw") && !has_word(text, "perf");
+                         prints_only_names((const char *)tool->text.items);
 }
 
 void tool_examine_self(struct tool *tool)

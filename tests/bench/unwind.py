@@ -139,7 +139,7 @@ def sample(script, *wrapper):
 def sample_with_perf(folder, script):
     """A stack of perf's is whole if it gets as far as the C library's or the loader's start."""
     data = folder / "perf.data"
-    run("perf", "record", "-q", "-e", "cpu-clock", "-F", RATE // 4, "--call-graph", "dwarf",
+    run("perf", "record", "-q", "-e", "cpu-clock", "-F", RATE, "--call-graph", "dwarf",
         "-o", data, "/bin/bash", script)
     ends = Counter()
     for stack in run("perf", "script", "--no-inline", "-F", "ip,sym", "-i", data,
@@ -152,7 +152,8 @@ def sample_with_perf(folder, script):
 
 def roots(folder):
     def share(ends):
-        return f"{ends['root'] / (ends['root'] + ends['cut']):6.1%}"
+        stacks = ends["root"] + ends["cut"]
+        return f"{ends['root'] / stacks:6.1%}" if stacks else "no samples"
 
     for name, command in workloads().items():
         script = folder / "workload.sh"

@@ -88,7 +88,11 @@ def test_depth_printf_and_kernel_stacks(tmp_path, each_bpftrace):
     with trace(tmp_path, each_bpftrace, script) as plain:
         run(path)
         plain.process.wait(60)
-    assert unwound_kernel and unwound_kernel == stacks_in(plain.out, "kernel")
+    # The kernel goes through __traceiter_ only while several tracers share the tracepoint.
+    unwound_frames, plain_frames = (
+        [name for name in stacks[0][0] if not name.startswith("__traceiter_")]
+        for stacks in (unwound_kernel, stacks_in(plain.out, "kernel")))
+    assert unwound_frames and unwound_frames == plain_frames
 
 
 def test_perf_mode_and_json_show_real_addresses(tmp_path, each_bpftrace):
@@ -253,3 +257,14 @@ def test_real_programs_agree_with_libdw(tmp_path, can_trace):
     for name, command in real_programs().items():
         counts, out = compare(comparer, 200, *command)
         assert counts["different"] == 0 and counts["same"] >= 180, (name, out)
+
+
+def test_a_stack_that_was_read_and_not_named_lends_no_name(tmp_path, with_bcc):
+    first = bare_program(tmp_path / "first", "app", "-no-pie")
+    second = Paused(build(tmp_path / "second", """
+        KEEP void wide(void) { __asm__(".fill 2000, 1, 0x90"); }
+        int main(void) { pause_here(); }""", "-no-pie"))
+    leaf = 'next(stacks.walk(b["last"][0].value))'
+    (name,) = with_bcc(first, 0, f"print(b.sym({leaf}, {second.pid}).decode())")
+    second.finish()
+    assert name.startswith("wide") or name == "pause_here"

@@ -172,6 +172,10 @@ TEST(only_a_tool_that_prints_names_alone_gets_places)
     assert_false(hides_frames("bpftrace", scratch_file("perf.bt", perf, strlen(perf)), NULL));
     assert_false(hides_frames("bpftrace", "config = { stack_mode=raw } k:f { ustack }", NULL));
     assert_false(hides_frames("bpftrace", "-", NULL));
+    assert_true(hides_frames("bpftrace", "// as perf\nk:f /comm != \"perf\"/ { ustack }", NULL));
+    assert_false(hides_frames("bpftrace", "u:/a//b/*:f { ustack(perf/* c */) }", NULL));
+    assert_false(hides_frames("bpftrace", "config = { stack_mode=\"raw\" } k:f { ustack }", NULL));
+    assert_false(hides_frames("bpftrace", "#include \"mode.h\"\nk:f { ustack(MODE) }", NULL));
 }
 
 int main(void)
