@@ -46,6 +46,10 @@ void tracker_prepare(struct tracker *tracker, int id);
 bool tracker_refresh(struct tracker *tracker, int id);
 
 void tracker_apply(struct tracker *tracker, const struct event *event);
+void tracker_apply_task(struct tracker *tracker, enum event_kind kind, int pid, int other);
+
+/* Whether the side band reports the changes of the process or thread. */
+bool tracker_records(const struct tracker *tracker, int id);
 
 /* Tells the observer of the files that it has not heard of. */
 void tracker_announce_files(struct tracker *tracker);
