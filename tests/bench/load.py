@@ -17,6 +17,8 @@ from harness import scratch_folder
 import crowd
 from support import WORK, trace
 
+# 0.27 keeps stacks in its keys, so it loses none to collisions.
+BPFTRACE = str(WORK / "bin/bpftrace-sid")
 LOADS = [("200,000 short processes", crowd.short_processes, 200000),
          ("5,000 programs under ulimit -n 256", crowd.distinct_programs, 5000),
          ("a process with 10,000 mappings", crowd.many_mappings, 10000),
@@ -24,18 +26,17 @@ LOADS = [("200,000 short processes", crowd.short_processes, 200000),
 
 
 def run_loads(folder):
-    """bpftrace 0.27 keeps stacks in its keys, so it loses none to collisions."""
     for title, load, size in LOADS:
         (folder / load.__name__).mkdir()
-        verdicts, grown = load(folder / load.__name__, str(WORK / "bin/bpftrace-sid"), size)
+        verdicts, grown = load(folder / load.__name__, BPFTRACE, size)
         print(f"{title}: {verdicts['right']} named, {verdicts['unnamed']} unnamed, "
               f"{verdicts['wrong']} wrong" + ("" if grown is None else f"; grew by {grown} MB"))
 
 
 def soak(folder, minutes):
     crowd.make_programs(folder, 8)
-    script = crowd.SCRIPT + "interval:s:1 { print(@, 1); clear(@); }"
-    with trace(folder, "bpftrace", script) as tracer:
+    script = crowd.SCRIPT + "interval:s:1 { print(@); clear(@); }"
+    with trace(folder, BPFTRACE, script) as tracer:
         spawner = subprocess.Popen(["./spawner", "2000000000", "8", "0"], cwd=folder)
         try:
             for minute in range(1, minutes + 1):
