@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from patched import bcc_environment, burner, environment, patched, profile_to_the_end
-from support import (READY_PROBE, SPOT_PROBE, SYMCACHE, WITHOUT_FRAME_POINTERS, Paused, Tracer,
-                     build, calls, program, require, run, trace, without_offsets)
+from support import (READY_PROBE, SPOT_BASE, SPOT_PROBE, SYMCACHE, WITHOUT_FRAME_POINTERS, Paused,
+                     Tracer, build, calls, program, require, run, trace, without_offsets)
 from unwound import (ONLY_X86_64, WITH_LIBSYMCACHE, bare, build_comparer, compare,
                      real_programs, stacks_in, unwinding)
 
@@ -75,24 +75,35 @@ def test_files_that_change_their_times_while_mapped(tmp_path, bpftrace):
         assert_whole(tracer, spot, name, 1)
 
 
-def test_depth_printf_and_kernel_stacks(tmp_path, each_bpftrace):
+def test_depth_and_printf(tmp_path, each_bpftrace):
     path = bare_program(tmp_path / "app", "app")
-    script = SPOT_PROBE + """{ @two[ustack(2)] = count(); @kernel[kstack] = count();
+    script = SPOT_PROBE + """{ @two[ustack(2)] = count();
                                printf("printed %s end\\n", ustack); exit(); }"""
     with unwinding(tmp_path, each_bpftrace, script) as tracer:
         run(path)
         tracer.process.wait(60)
     assert stacks_in(tracer.out, "two") == [(["app_inner", "app_outer"], 1)]
     assert re.search(r"printed\s+app_inner\+\d+\s+app_outer.*_start\+\d+\s+end", tracer.out, re.S)
-    unwound_kernel = stacks_in(tracer.out, "kernel")
-    with trace(tmp_path, each_bpftrace, script) as plain:
-        run(path)
-        plain.process.wait(60)
-    # The kernel goes through __traceiter_ only while several tracers share the tracepoint.
-    unwound_frames, plain_frames = (
-        [name for name in stacks[0][0] if not name.startswith("__traceiter_")]
-        for stacks in (unwound_kernel, stacks_in(plain.out, "kernel")))
-    assert unwound_frames and unwound_frames == plain_frames
+
+
+def test_kernel_stacks_stay_as_they_are(tmp_path, each_bpftrace):
+    path = bare_program(tmp_path / "app", "app")
+    # Linux 6.1 has no kernel stack at the tracepoint of a single system call, but has one here.
+    script = f"""tracepoint:raw_syscalls:sys_enter /args->args[0] == {SPOT_BASE}/
+                 {{ @user[ustack] = count(); @kernel[kstack] = count(); exit(); }}"""
+
+    def kernel_frames(tracer):
+        with tracer:
+            run(path)
+            tracer.process.wait(60)
+        (names, _), = stacks_in(tracer.out, "kernel")
+        # The kernel goes through __traceiter_ only while several tracers share the tracepoint.
+        return [name for name in names if not name.startswith("__traceiter_")]
+
+    plain = kernel_frames(trace(tmp_path, each_bpftrace, script))
+    unwound = unwinding(tmp_path, each_bpftrace, script)
+    assert plain and kernel_frames(unwound) == plain
+    assert stacks_in(unwound.out, "user")[0][0][-1] == "_start"
 
 
 def test_perf_mode_and_json_show_real_addresses(tmp_path, each_bpftrace):
