@@ -99,11 +99,34 @@ bool go_step(struct go_steps *steps)
     return true;
 }
 
+/* Go 1.16 stores no flags. 1.17 has the same layout, and gives these the same flags. */
+static uint8_t flags_by_name(const char *name)
+{
+    static const char prefix[] = "runtime.";
+    static const char *const roots[] = {"goexit", "mstart", "rt0_go"};
+    static const char *const switchers[] = {
+        "asmcgocall", "callCgoMmap", "callCgoMunmap", "callCgoSigaction", "clone",
+        "jmpdefer",   "nanotime1",   "sigfwd",        "systemstack",      "walltime1"};
+    if (strncmp(name, prefix, strlen(prefix)) != 0)
+        return 0;
+    for (size_t i = 0; i < COUNT_OF(roots); i++) {
+        if (strcmp(name + strlen(prefix), roots[i]) == 0)
+            return GO_TOP_FRAME;
+    }
+    for (size_t i = 0; i < COUNT_OF(switchers); i++) {
+        if (strcmp(name + strlen(prefix), switchers[i]) == 0)
+            return GO_WRITES_SP;
+    }
+    return 0;
+}
+
 bool go_function_at(const struct go_table *table, size_t index, struct go_function *function)
 {
     struct go_record record;
     if (!go_read_record(table, index, &record))
         return false;
+    if (table->layout == GO_1_16 && !record.flags)
+        record.flags = flags_by_name(record.name);
     /* The table has no sizes, and what lies before the next function may be padding, or C. */
     struct go_steps steps = go_steps_of(table, &record, record.frame_sizes);
     while (go_step(&steps))

@@ -17,7 +17,7 @@ struct go_function {
     const char *name; /* as the file has it, so maybe not printable; lives as long as the table */
     uint64_t start;
     uint64_t size;
-    uint8_t flags; /* 0 before Go 1.17 */
+    uint8_t flags;
 };
 
 /*

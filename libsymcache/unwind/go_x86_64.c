@@ -20,8 +20,7 @@ static enum rule_kind kind_of(const struct go_function *function)
 {
     /* Those two leave their goroutine's stack for good, and it may run on in another thread. */
     if (function->flags & GO_TOP_FRAME ||
-        is_one_of(function->name, "runtime.mcall", "runtime.morestack") ||
-        is_one_of(function->name, "runtime.goexit", "runtime.mstart"))
+        is_one_of(function->name, "runtime.mcall", "runtime.morestack"))
         return RULE_ROOT;
     if (function->flags & GO_WRITES_SP)
         return RULE_OTHER_STACK;

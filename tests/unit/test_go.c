@@ -71,6 +71,24 @@ TEST(reads_each_layout)
     }
 }
 
+TEST(knows_a_stack_switch_where_the_table_has_no_flags)
+{
+    static const char names[] = "runtime.systemstack";
+    for (enum go_layout layout = GO_1_16; layout <= GO_1_20; layout++) {
+        uint8_t file[GO_PROGRAM_SIZE];
+        write_go_program((struct go_program){layout, 8, false}, file);
+        memcpy(memmem(file, sizeof(file), "main.first", strlen("main.first")), names,
+               sizeof(names));
+        AUTO_ELF struct elf_file *elf = open_bytes(file);
+        struct go_table *table;
+        struct go_function first = {0};
+        assert_int_equal(go_open(elf, &table), 0);
+        assert_true(go_function_at(table, 0, &first));
+        assert_int_equal(first.flags, layout == GO_1_16 ? GO_WRITES_SP : 0);
+        go_close(table);
+    }
+}
+
 TEST(ignores_a_program_that_is_only_carried_as_data)
 {
     uint8_t file[GO_PROGRAM_SIZE];
@@ -85,6 +103,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(reads_each_layout),
+        cmocka_unit_test(knows_a_stack_switch_where_the_table_has_no_flags),
         cmocka_unit_test(ignores_a_program_that_is_only_carried_as_data),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
