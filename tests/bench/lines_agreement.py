@@ -30,7 +30,8 @@ def frame_of(name, file, line):
 def demangled(names):
     """With the library that symcache uses, so that spelling does not count."""
     names = list(names)
-    return dict(zip(names, output_of("c++filt", "-i", input="\n".join(names)).split("\n")))
+    readable = output_of("c++filt", "-i", "--no-recurse-limit", input="\n".join(names))
+    return dict(zip(names, readable.split("\n")))
 
 
 def ask_symcache(path, questions):
