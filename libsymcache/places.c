@@ -222,8 +222,8 @@ static void find_suspects(const struct tracker *tracker, int id, struct stack st
     suspects->spaces.count = kept;
 }
 
-void places_find_for_stack(const struct tracker *tracker, int id, uint64_t address,
-                           struct stack stack, struct suspects *suspects, struct places *places)
+static void update_suspects(const struct tracker *tracker, int id, struct stack stack,
+                            struct suspects *suspects)
 {
     stack.count = stack.count < FRAMES_TO_WEIGH ? stack.count : FRAMES_TO_WEIGH;
     uint64_t key = XXH3_64bits_withSeed(stack.frames, stack.count * sizeof(uint64_t), (uint32_t)id);
@@ -231,7 +231,24 @@ void places_find_for_stack(const struct tracker *tracker, int id, uint64_t addre
         find_suspects(tracker, id, stack, suspects);
     suspects->key = key;
     suspects->revision = tracker->revision;
+}
 
+uint64_t places_origin_of_stack(const struct tracker *tracker, int id, struct stack stack,
+                                struct suspects *suspects)
+{
+    update_suspects(tracker, id, stack, suspects);
+    uint64_t hash = suspects->has_random_frame * 2U + suspects->is_incomplete;
+    for (size_t i = 0; i < suspects->spaces.count; i++) {
+        uintptr_t space = (uintptr_t)suspects->spaces.items[i].space;
+        hash = XXH3_64bits_withSeed(&space, sizeof(space), hash);
+    }
+    return hash;
+}
+
+void places_find_for_stack(const struct tracker *tracker, int id, uint64_t address,
+                           struct stack stack, struct suspects *suspects, struct places *places)
+{
+    update_suspects(tracker, id, stack, suspects);
     places->count = 0;
     places->has_more = false;
     /* A space that we never saw would not share a randomised address with one that we did. */

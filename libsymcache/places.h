@@ -43,6 +43,10 @@ struct suspects {
 void places_find_for_stack(const struct tracker *tracker, int id, uint64_t address,
                            struct stack stack, struct suspects *suspects, struct places *places);
 
+/* A hash of those spaces. While the history stands still, it decides the places of each frame. */
+uint64_t places_origin_of_stack(const struct tracker *tracker, int id, struct stack stack,
+                                struct suspects *suspects);
+
 /* Does not look at what the places point to. */
 bool place_equals(const struct place *a, const struct place *b);
 

@@ -125,3 +125,11 @@ bool session_has_code_at(struct symcache *session, int id, uint64_t address, boo
     }
     return places.has_more;
 }
+
+uint64_t session_origin_of_stack(struct symcache *session, int id, const uint64_t *frames,
+                                 size_t count)
+{
+    LOCK_SCOPE(&session->lock);
+    return places_origin_of_stack(&session->tracker, id, (struct stack){frames, count},
+                                  &session->suspects);
+}

@@ -4,6 +4,7 @@
 
 #include "process/files.h"
 #include "process/observer.h"
+#include "stacks.h"
 #include "store/store.h"
 #include "symcache.h"
 
@@ -27,6 +28,10 @@ void session_settle(struct symcache *session);
 
 /* Whether the process or thread may have had code at the address; for a caller, after a call. */
 bool session_has_code_at(struct symcache *session, int id, uint64_t address, bool is_caller);
+
+/* Stacks with the same origin give a return address the same name, until the history changes. */
+uint64_t session_origin_of_stack(struct symcache *session, int id, const uint64_t *frames,
+                                 size_t count);
 
 /* Visits every file, with no lock held. */
 void session_visit_files(struct symcache *session, void (*visit)(struct mapped_file *, void *),

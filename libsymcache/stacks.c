@@ -10,7 +10,6 @@
 #define KEYED_PAUSE SECOND
 
 enum {
-    RECENT_DEPTH = 256,
     KEYED_DEPTH = 1024,
     KEYED_WORD_LIMIT = 8 << 20,
     PID_LIMIT = 1 << 22,

@@ -6,6 +6,10 @@
 
 #include "base/table.h"
 
+enum {
+    RECENT_DEPTH = 256 /* frames that are kept of a noted stack */
+};
+
 struct stack {
     const uint64_t *frames; /* innermost first */
     size_t count;

@@ -13,7 +13,7 @@ enum {
 
 struct question {
     uint64_t address;
-    uint64_t stack_hash; /* 0 to ask without the stack */
+    uint64_t context; /* a hash of what the stack says; 0 to ask without the stack */
     int pid;
     unsigned position; /* flags of symcache_resolve() */
 };
@@ -78,7 +78,7 @@ static bool ask_for_code(const struct namer *namer, const struct question *quest
 static struct frame_name resolve(struct namer *namer, const struct question *question)
 {
     /* Only a stack frame is judged by its stack, in which the first is an instruction. */
-    bool with_stack = question->stack_hash;
+    bool with_stack = question->context;
     unsigned flags = with_stack && question->position == AT_INSTRUCTION ? SYMCACHE_STACK_FRAME
                                                                         : question->position;
     struct symcache_frame frame = {.size = sizeof(frame)};
@@ -109,14 +109,14 @@ static struct frame_name resolve(struct namer *namer, const struct question *que
 static struct answer *slot_of(const struct namer *namer, struct question question)
 {
     uint64_t asker = (uint64_t)question.pid << 42 ^ (uint64_t)question.position << 40;
-    return &namer->memo[mix(question.stack_hash ^ asker, question.address) >> (64 - MEMO_BITS)];
+    return &namer->memo[mix(question.context ^ asker, question.address) >> (64 - MEMO_BITS)];
 }
 
 static inline const struct frame_name *recall(struct namer *namer, struct question question)
 {
     struct answer *answer = slot_of(namer, question);
     struct question *known = &answer->question;
-    if (known->address != question.address || known->stack_hash != question.stack_hash ||
+    if (known->address != question.address || known->context != question.context ||
         known->pid != question.pid || known->position != question.position) {
         *known = question;
         answer->name = resolve(namer, known);
@@ -134,10 +134,13 @@ static struct question question_of(const struct namer *namer, int pid, size_t i)
 }
 
 /* The memo is larger than the processor's cache, so a stack's slots are fetched side by side. */
-static void prefetch(const struct namer *namer, int pid)
+static void prefetch(const struct namer *namer, int pid, uint64_t context)
 {
-    for (size_t i = 0; namer->memo && i < namer->count; i++)
-        __builtin_prefetch(slot_of(namer, question_of(namer, pid, i)));
+    for (size_t i = 0; namer->memo && i < namer->count; i++) {
+        struct question question = question_of(namer, pid, i);
+        question.context = context;
+        __builtin_prefetch(slot_of(namer, question));
+    }
 }
 
 static bool has_code(struct namer *namer, struct question question)
@@ -149,7 +152,7 @@ static bool has_code(struct namer *namer, struct question question)
 static bool explains_stack(struct namer *namer, int number)
 {
     bool has_any = false;
-    prefetch(namer, number);
+    prefetch(namer, number, 0);
     for (size_t i = 0; i < namer->count; i++) {
         if (has_code(namer, question_of(namer, number, i)))
             has_any = true;
@@ -205,21 +208,42 @@ static uint64_t hash_of_stack(const struct namer *namer)
     return hash | 1;
 }
 
+/*
+ * The answer for a caller serves in every stack that came from the same processes. That for the
+ * first frame also depends on whether it recurs, and a frame past the noted part has no stack.
+ */
+static void judge_by_stack(struct namer *namer, int pid)
+{
+    uint64_t origin = 0, whole = hash_of_stack(namer);
+    if (namer->memo) {
+        origin = session_origin_of_stack(namer->session, pid, namer->addresses, namer->count) | 1;
+        prefetch(namer, pid, origin);
+    }
+    for (size_t i = 0; i < namer->count; i++) {
+        struct question question = question_of(namer, pid, i);
+        struct frame_name *name = &namer->names[namer->frame_of[i]];
+        if (namer->memo && !name->is_unsure)
+            continue;
+        bool is_shared = origin && question.position == SYMCACHE_RETURN_ADDRESS && i < RECENT_DEPTH;
+        if (question.position != SYMCACHE_STACK_FRAME)
+            question.context = is_shared ? origin : whole;
+        *name = namer->memo ? *recall(namer, question) : resolve(namer, &question);
+    }
+}
+
 /* Most addresses have one name in any stack, and those answers serve again. */
 static void name_stack(struct namer *namer, const struct stack_entry *entry)
 {
     int pid = choose_pid(namer, entry);
-    uint64_t stack_hash = 0;
-    prefetch(namer, pid);
-    for (size_t i = 0; i < namer->count; i++) {
-        struct question question = question_of(namer, pid, i);
+    bool is_unsure = !namer->memo;
+    prefetch(namer, pid, 0);
+    for (size_t i = 0; namer->memo && i < namer->count; i++) {
         struct frame_name *name = &namer->names[namer->frame_of[i]];
-        if (namer->memo && !(*name = *recall(namer, question)).is_unsure)
-            continue;
-        if (question.position != SYMCACHE_STACK_FRAME)
-            question.stack_hash = stack_hash = stack_hash ? stack_hash : hash_of_stack(namer);
-        *name = namer->memo ? *recall(namer, question) : resolve(namer, &question);
+        *name = *recall(namer, question_of(namer, pid, i));
+        is_unsure |= name->is_unsure;
     }
+    if (is_unsure)
+        judge_by_stack(namer, pid);
 }
 
 const struct frame_name *namer_name(struct namer *namer, const struct stack_entry *entry)

@@ -107,7 +107,7 @@ def main():
         fixed = [make_program(folder, name, "-no-pie") for name in ("third", "fourth")]
         stacks = make_stacks(record(folder, fixed))
         compare("no pids, programs at one address", folder,
-                "".join(f"@[{stack}]: 1\n" for _, stack in stacks).encode()[:2_000_000], 1)
+                "".join(f"@[{stack}]: 1\n" for _, stack in stacks).encode(), 32)
 
 
 if __name__ == "__main__":
