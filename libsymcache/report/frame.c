@@ -3,7 +3,8 @@
 #include "base/text.h"
 
 enum {
-    FEWEST_DIGITS = 5, /* nothing is mapped below 0x10000 */
+    FEWEST_DIGITS = 5,       /* nothing is mapped below 0x10000 */
+    FEWEST_FIXED_DIGITS = 6, /* linkers put a program at 0x200000 or above */
     USER_DIGITS = 12,
     ALL_DIGITS = 16,
 };
@@ -90,27 +91,59 @@ static bool take_position(struct span *text)
     return true;
 }
 
-/* In the keys of its JSON, bpftrace 0.27 leaves out the spaces of "ADDRESS NAME (MODULE)". */
+/* Whether the address of a squeezed frame may be that long. No name starts with a digit. */
+static bool may_split(struct span text, size_t digits)
+{
+    uint64_t address;
+    const char *name = text.start + digits;
+    return span_length(text) > digits && !is_digit(*name) && *name != '+' &&
+           text_parse_hex(text.start, name, &address) == name;
+}
+
+/* A name may start with hex letters, so this is 0 where the address could end in two places. */
+static size_t squeezed_digits(struct span text)
+{
+    if (span_starts(text, "ffff") && may_split(text, ALL_DIGITS))
+        return ALL_DIGITS;
+    bool may_be_random = (*text.start >= '5' && *text.start <= '7') || span_starts(text, "aaa") ||
+                         span_starts(text, "fff");
+    if (may_be_random && may_split(text, USER_DIGITS))
+        return USER_DIGITS;
+    size_t found = 0;
+    for (size_t digits = FEWEST_FIXED_DIGITS; digits < USER_DIGITS; digits++) {
+        if (!may_split(text, digits))
+            continue;
+        if (found)
+            return 0;
+        found = digits;
+    }
+    return found;
+}
+
+/*
+ * In the keys of its JSON, bpftrace 0.27 leaves out the spaces of "ADDRESS NAME+12 (MODULE)".
+ * A kernel frame has no module.
+ */
 static bool read_squeezed(struct span text, struct printed_frame *frame)
 {
+    if (!(span_ends(text, ")") || span_starts(text, "ffff")) || span_find_byte(text, ' '))
+        return false;
     const char *second = span_find(text, "0x");
     uint64_t address, again;
-    if (!span_ends(text, ")") || span_find_byte(text, ' '))
-        return false;
     if (second && text_parse_hex(text.start, second, &address) == second &&
         text_parse_hex(second, text.end, &again) && address == again) {
         *frame = (struct printed_frame){
             .form = FRAME_PERF, .address = address, .name = {second, text.end}};
         return true;
     }
-    /* A name may start with hex digits, so only an address of full length can be told from it. */
-    size_t digits = span_starts(text, "ffff") ? ALL_DIGITS : USER_DIGITS;
-    if (span_length(text) <= digits || (digits == USER_DIGITS && !is_digit(*text.start)) ||
-        text_parse_hex(text.start, text.start + digits, &address) != text.start + digits)
+    size_t digits = squeezed_digits(text);
+    struct printed_frame named = {.form = FRAME_WORDS};
+    if (!digits || !text_parse_hex(text.start, text.start + digits, &named.address))
         return false;
-    frame->address = address;
-    read_name((struct span){text.start + digits, text.end}, frame);
-    return true;
+    read_name((struct span){text.start + digits, text.end}, &named);
+    if (named.form == FRAME_NAMED)
+        *frame = named;
+    return named.form == FRAME_NAMED;
 }
 
 static bool read_with_address(struct span text, struct printed_frame *frame)
@@ -124,7 +157,7 @@ static bool read_with_address(struct span text, struct printed_frame *frame)
     if (is_numbered)
         span_take(&rest, ">]");
     if (!span_is_empty(rest) && !is_blank(*rest.start))
-        return !has_prefix && read_squeezed(text, frame);
+        return false;
 
     rest = span_trim(rest);
     frame->name = rest;
@@ -159,7 +192,7 @@ void frame_parse(struct span text, struct printed_frame *frame)
         return;
     }
     frame->address = 0;
-    if (!read_with_address(text, frame))
+    if (!read_squeezed(text, frame) && !read_with_address(text, frame))
         read_name(text, frame);
 }
 

@@ -7,6 +7,10 @@
 
 #include "report/scan.h"
 
+enum {
+    LONGEST_COMMAND = 15 /* the kernel cuts a task's name there */
+};
+
 /* The lines so far are in reader->lines, and parsed in reader->frames. */
 struct paragraph {
     size_t count;
@@ -87,6 +91,15 @@ static void read_folded(struct stack_reader *reader, const struct line *line)
         emit_weight(reader, count);
 }
 
+/* With a space, only a command name or a C++ signature is likelier a stack than a banner. */
+static bool may_be_lone_frame(struct span text)
+{
+    const char *bracket = span_find_byte(text, '(');
+    return !span_ends(text, ":") &&
+           (!span_find_byte(text, ' ') || span_length(text) <= LONGEST_COMMAND ||
+            (bracket && bracket > text.start && !is_blank(bracket[-1])));
+}
+
 /* A line such as "swapper 12" is a folded stack only beside others. */
 static enum line_result is_short_folded(const struct stack_reader *reader, struct cursor ahead,
                                         struct span text)
@@ -97,7 +110,7 @@ static enum line_result is_short_folded(const struct stack_reader *reader, struc
             break;
         if (reader->after_folded || find_separator(text))
             return LINE_READ;
-        if (span_find_byte(text, ' ') || span_ends(text, ":"))
+        if (!may_be_lone_frame(text))
             break;
         struct line line;
         enum line_result result = read_line(&ahead, &line);
@@ -271,7 +284,11 @@ static bool read_frames(struct stack_reader *reader, struct cursor *cursor,
                 break;
             *paragraph = (struct paragraph){.count = paragraph->count};
         }
-        if (!belongs(reader, paragraph, line, frame)) {
+        bool may_be_folded = paragraph->count && frame->form == FRAME_WORDS;
+        result = may_be_folded ? is_short_folded(reader, *cursor, line->text) : LINE_NONE;
+        if (result == LINE_WAIT)
+            return false;
+        if (result == LINE_READ || !belongs(reader, paragraph, line, frame)) {
             cursor->at = before;
             break;
         }

@@ -45,6 +45,12 @@ static const struct example {
      "{\"type\": \"map\", \"data\": {\"@\": {\"a,\\\\n  f\\\\\\\"+1\\\\n  g+2\\\\n\": 2}}}\n"
      "{\"type\": \"map\", \"data\": {\"@\": {\"a,\\n\\t5644a199716bf\\\"+1(/a)\\ng+2\\n\": 4}}}\n",
      "a;g;f\" 7\nb 8\n"},
+    /* 0.27 joins address and name. Where they cannot be told apart, they stay joined. */
+    {"{\"type\": \"map\", \"data\": {\"@\": {\"\\n\\t401126leaf+0(/a)\\n\\t4012d7face+30(/a)"
+     "\\n\\t4012ffdeface::f(int)+2(/a)\\n\\t40114dserve+22(/a)\\n\\t563e317b4334deface+9(/b)\\n\": "
+     "1, "
+     "\"\\n\\tffffffff813793bcdo_exit+2492\\n\\tffffffff8100013eentry_SYSCALL_64+118\\n\": 2}}}\n",
+     "deface;serve;4012ffdeface::f(int);4012d7face;leaf 1\nentry_SYSCALL_64;do_exit 2\n"},
     {"{\"type\": \"hist\", \"data\": {\"@\": {\"\\nf+1\\n\": [{\"min\": 4, \"max\": 7, "
      "\"count\": 1}, {\"min\": 8, \"count\": 2}]}}}\n"
      "{\"type\": \"stats\", \"data\": {\"@\": {\"\\ng+1\\n\": {\"count\": 1, \"total\": 9}}}}\n",
@@ -68,6 +74,8 @@ static const struct example {
      "app;main;f 3\nmain;f 401136\n"},
     {"idle 4\napp;main;-;read_[k] 2\napp;<[u8; 4]>::f;Ljava/io/File;::list 1\nsh 3\n",
      "app;<[u8: 4]>::f;Ljava/io/File:::list 1\napp;main;read_[k] 2\nidle 4\nsh 3\n"},
+    {"Profile of the night build, run 2\nWeb Content 4\nf(int, int) 1\napp;a 3\n",
+     "Web Content 4\napp;a 3\nf(int, int) 1\n"},
     /* memleak: each listing replaces the one before. */
     {"Attaching to pid 17, Ctrl+C to quit.\n[04:26:17] Top 10 stacks with outstanding "
      "allocations:\n"
