@@ -11,6 +11,7 @@
 #include "cli/child.h"
 #include "cli/commands.h"
 #include "cli/scope.h"
+#include "cli/tracer.h"
 #include "recording/recording.h"
 
 static const char usage[] =
@@ -132,6 +133,9 @@ int record_command(int argc, char **argv)
     if (status)
         return status;
     request.command = optind < argc ? argv + optind : NULL;
+    char program[PATH_MAX];
+    if (request.command && !tracer_find(request.command[0], program))
+        return child_exec(request.command); /* to say why, with an older recording left as it is */
 
     struct symcache *session;
     int error = symcache_open(&request.options, &session);

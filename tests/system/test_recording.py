@@ -272,6 +272,7 @@ def test_an_older_file_is_replaced_only_if_recording_starts(tmp_path):
     recording.chmod(0o666)
     assert run(SYMCACHE, "record", "-o", recording, "--cgroup", tmp_path / "none", "--", "true",
                check=False).returncode == 1
+    assert run(SYMCACHE, "record", "-o", recording, "--", "mistyped", check=False).returncode == 127
     assert recording.read_text() == "older"
     run(SYMCACHE, "record", "-o", recording, "--pid", os.getpid(), "--light", "--", "true")
     assert recording.stat().st_mode & 0o777 == 0o600
