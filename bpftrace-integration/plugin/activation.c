@@ -20,7 +20,6 @@ static void *(*real_dlopen(void))(const char *, int)
     return (void *(*)(const char *, int))dlsym(RTLD_NEXT, "dlopen");
 }
 
-/* Programs that the tracer starts are to run as they would without us. */
 static void leave_preload_list(void)
 {
     const char *list = getenv("LD_PRELOAD");
@@ -40,6 +39,32 @@ static void leave_preload_list(void)
     free(kept);
 }
 
+static void drop_last_entry(const char *variable, const char *entry, size_t length)
+{
+    const char *list = getenv(variable), *colon = list ? strrchr(list, ':') : NULL;
+    const char *last = colon ? colon + 1 : list;
+    if (!last || strlen(last) != length || memcmp(last, entry, length) != 0)
+        return;
+    char *kept = colon ? strndup(list, (size_t)(colon - list)) : NULL;
+    if (kept)
+        setenv(variable, kept, 1);
+    else if (!colon)
+        unsetenv(variable);
+    free(kept);
+}
+
+/* Programs that the tracer starts are to be loaded as they would be without us. */
+static void undo_preloading(void)
+{
+    leave_preload_list();
+    if (getenv(WATCHER_VARIABLE))
+        drop_last_entry("ASAN_OPTIONS", ASAN_ALLOWANCE, strlen(ASAN_ALLOWANCE));
+    Dl_info self;
+    const char *slash = dladdr(&library, &self) ? strrchr(self.dli_fname, '/') : NULL;
+    if (slash)
+        drop_last_entry("LD_LIBRARY_PATH", self.dli_fname, (size_t)(slash - self.dli_fname));
+}
+
 static void tell_watcher(void)
 {
     const char *name = getenv(WATCHER_VARIABLE);
@@ -57,7 +82,7 @@ static void tell_watcher(void)
 
 static void activate(void)
 {
-    leave_preload_list();
+    undo_preloading();
     tell_watcher();
     void *handle = real_dlopen()("libsymcache.so.0", RTLD_NOW | RTLD_LOCAL);
     if (!handle) {

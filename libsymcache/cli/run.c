@@ -81,8 +81,8 @@ static int launch(char **command)
         return run_with_filter(command);
     }
     if (kind == TRACER_UNKNOWN || (kind == TRACER_HOOKABLE && word != command[0])) {
-        /* A wrapper's other children get the plugin too, and ASan refuses any preload. */
-        append_to_list("ASAN_OPTIONS", "verify_asan_link_order=0");
+        /* A wrapper's other children get the plugin too. */
+        append_to_list("ASAN_OPTIONS", ASAN_ALLOWANCE);
         run_start_watcher(command[0]);
     }
     return child_exec(command);

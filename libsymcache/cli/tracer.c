@@ -112,19 +112,32 @@ enum tracer_kind tracer_classify(const char *path)
     return classify(path, 0);
 }
 
+static bool is_script(const char *path)
+{
+    AUTO_CLOSE int fd = file_open(OWN_ROOT, path);
+    char start[2];
+    return fd >= 0 && pread(fd, start, sizeof(start), 0) == sizeof(start) &&
+           !memcmp(start, "#!", sizeof(start));
+}
+
 static enum tracer_kind in_command(char **command, const char **word, int depth)
 {
-    bool starts_static = false;
+    bool starts_static = false, follows_script = false;
     for (char **at = command; *at; at++) {
         char path[PATH_MAX];
-        enum tracer_kind kind = tracer_find(*at, path) ? classify(path, depth) : TRACER_UNKNOWN;
-        /* Any program may be static, also a wrapper or one that is to be traced. */
-        if (kind == TRACER_STATIC && !strstr(text_basename(path), "bpftrace")) {
+        if (!tracer_find(*at, path))
+            continue;
+        enum tracer_kind kind = classify(path, depth);
+        /* Any program may be static, and a script's argument with libbpf may be what it traces. */
+        bool may_be_no_tracer =
+            kind == TRACER_STATIC || (kind == TRACER_OWN_NAMES && follows_script);
+        if (may_be_no_tracer && !strstr(text_basename(path), "bpftrace")) {
             starts_static |= at == command;
         } else if (kind != TRACER_UNKNOWN) {
             *word = *at;
             return kind;
         }
+        follows_script |= is_script(path);
     }
     *word = *command;
     return starts_static ? TRACER_STATIC : TRACER_UNKNOWN;

@@ -58,6 +58,10 @@ def test_installed_under_a_path_with_a_space(tmp_path, bpftrace, monkeypatch):
     with trace(tmp_path, bpftrace) as tracer:
         run(app)
     assert tracer.names()[0] == "app_inner"
+    out = run(home / "bin/symcache", "run", "--", "timeout", "60", bpftrace, "-e",
+              "interval:s:60 { exit(); }", "-c", "/usr/bin/env",
+              env={**os.environ, "ASAN_OPTIONS": "help=0"}).stdout
+    assert "ASAN_OPTIONS=help=0" in out.splitlines() and str(home) not in out
 
 
 def test_a_wrappers_other_programs_run_as_usual(tmp_path, bpftrace):
@@ -65,3 +69,12 @@ def test_a_wrappers_other_programs_run_as_usual(tmp_path, bpftrace):
     static = build(tmp_path / "static", "int main(void) {}", "-static")
     script = f'setarch -R {sanitized} && "$0" && {bpftrace} -V'
     assert run(SYMCACHE, "run", "--", "sh", "-c", script, static).stderr == ""
+
+
+def test_a_scripts_argument_is_not_taken_for_the_tracer(tmp_path, bpftrace):
+    subject = build(tmp_path / "subject", "int main(void) {}", "-Wl,--no-as-needed", "-lbpf")
+    script = tmp_path / "trace.sh"
+    script.write_text(f"#!/bin/sh\nexec {bpftrace} -V\n")
+    script.chmod(0o755)
+    assert run(SYMCACHE, "run", "--", script, subject).stderr == ""
+    assert f"cannot hook {subject}" in run(SYMCACHE, "run", "--", "env", subject).stderr
