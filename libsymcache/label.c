@@ -6,11 +6,8 @@
 
 #include "base/cleanup.h"
 #include "base/text.h"
+#include "object/lines.h"
 #include "store/module.h"
-
-enum {
-    INLINE_LIMIT = 64
-};
 
 static const char *readable(const struct name *name, const char *symbol, unsigned flags)
 {
@@ -34,9 +31,9 @@ static void write_symbol(struct buffer *text, const struct name *name, unsigned 
 
 static void write_name(struct buffer *text, const struct name *name, unsigned flags)
 {
-    struct symcache_line lines[INLINE_LIMIT];
+    struct symcache_line lines[LINES_MAX_COUNT];
     size_t count = name->module && flags & SYMCACHE_LINES_IN_NAME
-                       ? module_find_lines(name->module, name->instruction, lines, INLINE_LIMIT)
+                       ? module_find_lines(name->module, name->instruction, lines, LINES_MAX_COUNT)
                        : 0;
     if (!count)
         write_symbol(text, name, flags);
@@ -45,9 +42,7 @@ static void write_name(struct buffer *text, const struct name *name, unsigned fl
         if (is_outermost && (name->symbol || !lines[i].function))
             write_symbol(text, name, flags);
         else
-            buffer_printf(text, "%s",
-                          lines[i].function ? readable(name, lines[i].function, flags)
-                                            : "[inlined]");
+            buffer_printf(text, "%s", readable(name, lines[i].function, flags));
         if (lines[i].file)
             buffer_printf(text, " (%s:%u)", lines[i].file, lines[i].line);
         if (!is_outermost)

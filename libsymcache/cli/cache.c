@@ -163,22 +163,6 @@ static int collect_garbage(struct request *request)
     return EXIT_SUCCESS;
 }
 
-static const char *load_strerror(int error)
-{
-    switch (error) {
-    case -ENOEXEC:
-        return "not an ELF file";
-    case -ENXIO:
-        return "not a regular file";
-    case -ESTALE:
-        return "it changed while it was read";
-    case -EFBIG:
-        return "it is past a limit of size";
-    default:
-        return strerror(-error);
-    }
-}
-
 /* A store for each file, so that memory and mappings do not grow with their number. */
 static int warm_file(const char *given, unsigned parts, int *cache_error)
 {

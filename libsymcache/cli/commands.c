@@ -38,3 +38,19 @@ int finish_output(int status)
     log_message("cannot write the output: %s", strerror(errno));
     return EXIT_FAILURE;
 }
+
+const char *load_strerror(int error)
+{
+    switch (error) {
+    case -ENOEXEC:
+        return "not an ELF program or library";
+    case -ENXIO:
+        return "not a regular file";
+    case -ESTALE:
+        return "it changed while it was read";
+    case -EFBIG:
+        return "it is past a limit of size";
+    default:
+        return strerror(-error);
+    }
+}

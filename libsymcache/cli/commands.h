@@ -21,3 +21,6 @@ int option_error(const char *usage, int option, char **argv);
 
 /* Flushes standard output. Returns status, or EXIT_FAILURE with a message if output was lost. */
 int finish_output(int status);
+
+/* Why a file could not be indexed, for the -errno of loading it. */
+const char *load_strerror(int error);

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/resolve_output.h"
+#include "object/lines.h"
 #include "recording/recording.h"
 #include "session.h"
 
@@ -25,7 +26,6 @@ static const char usage[] =
 
 enum {
     LONGEST_WORD = 256,
-    INLINE_LIMIT = 256,
     CHUNK = 64 << 10
 };
 
@@ -66,9 +66,9 @@ static void resolve_word(struct request *request, const char *word, size_t lengt
         request->status = EXIT_FAILURE;
         return;
     }
-    struct symcache_line lines[INLINE_LIMIT];
+    struct symcache_line lines[LINES_MAX_COUNT];
     if (!resolve(request, resolved.address, &resolved.frame)) {
-        int count = symcache_lines(request->session, &resolved.frame, lines, INLINE_LIMIT);
+        int count = symcache_lines(request->session, &resolved.frame, lines, LINES_MAX_COUNT);
         resolved.lines = lines;
         resolved.line_count = count > 0 ? (size_t)count : 0;
     }
@@ -77,12 +77,12 @@ static void resolve_word(struct request *request, const char *word, size_t lengt
         flush(request);
 }
 
-/* Resolves the whole words of the text, and returns where the unfinished one starts. */
+/* Resolves the words of the text, and returns where an unfinished or too long one starts. */
 static size_t resolve_words(struct request *request, const char *text, size_t size)
 {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
     size_t start = 0;
-    for (size_t at = 0; at < size; at++) {
+    for (size_t at = 0; at < size && at - start <= LONGEST_WORD; at++) {
         if (!isspace((unsigned char)text[at]))
             continue;
         if (at - start >= 3 && !memcmp(text + start, byte_order_mark, 3))
@@ -110,26 +110,14 @@ static void resolve_input(struct request *request)
             text[size++] = '\n';
         size_t done = resolve_words(request, text, size);
         memmove(text, text + done, size -= done);
-        if (size > LONGEST_WORD)
-            resolve_word(request, text, LONGEST_WORD);
+        if (size > LONGEST_WORD) {
+            flush(request);
+            log_message("the input is no list of addresses: it has a word of more than %d bytes",
+                        LONGEST_WORD);
+            request->status = EXIT_FAILURE;
+        }
         if (!count || size > LONGEST_WORD || ferror(stdout))
             return;
-    }
-}
-
-static const char *file_complaint(int error)
-{
-    switch (error) {
-    case -ENOEXEC:
-        return "not an ELF program or library";
-    case -ENXIO:
-        return "not a regular file";
-    case -ESTALE:
-        return "it changed while it was read";
-    case -EFBIG:
-        return "past the limits on size";
-    default:
-        return strerror(-error);
     }
 }
 
@@ -150,7 +138,7 @@ static int open_subject(struct request *request)
         log_message("cannot start: %s", strerror(-error));
     } else if (request->file) {
         if ((error = session_check_file(request->session, request->file)))
-            log_message("%s: %s", request->file, file_complaint(error));
+            log_message("%s: %s", request->file, load_strerror(error));
     } else if ((error = symcache_snapshot(request->session, request->pid))) {
         log_message("cannot read the mappings of process %d: it does not run, or is another "
                     "user's",

@@ -129,6 +129,8 @@ struct symcache_line {
 /*
  * The source position of a resolved frame, then of each call that it was
  * inlined into. Returns how many it stored. Needs SYMCACHE_WITH_LINES.
+ * There are at most 257. With less room, the last is still the outermost
+ * function, and the calls just before it are left out.
  */
 SYMCACHE_API int symcache_lines(struct symcache *session, const struct symcache_frame *frame,
                                 struct symcache_line *lines, size_t capacity);

@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "object/go_table.h"
+#include "object/lines.h"
 #include "object/lines_writer.h"
 
 enum {

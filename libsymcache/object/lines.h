@@ -8,6 +8,11 @@
 struct elf_file;
 struct go_table;
 
+enum {
+    LINES_MAX_DEPTH = 256,                /* of inlined calls */
+    LINES_MAX_COUNT = LINES_MAX_DEPTH + 1 /* with the function that they are in */
+};
+
 /*
  * Appends the blob. debug is the file that has the DWARF (the file itself, or its debug file),
  * and shared is that file's dwz file. Any of the three sources may be NULL. Appends nothing if

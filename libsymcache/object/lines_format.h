@@ -10,7 +10,6 @@
 enum {
     LINES_VERSION = 1,
     LINES_BLOCK_ROWS = 16,
-    LINES_MAX_DEPTH = 256, /* of inlined calls */
 
     /* The low bits of a row's first number; the rest is the step in address. */
     LINES_NEW_FILE = 1 << 0,

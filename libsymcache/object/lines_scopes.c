@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "object/lines.h"
 #include "object/lines_writer.h"
 
 static struct lines_scope *scope_of(const struct lines_writer *writer, uint32_t number)

@@ -90,6 +90,17 @@ def test_lines_in_a_stack_after_the_file_is_gone(tmp_path, bpftrace):
     assert re.search(r"middle \(\S*app.c:5\) < outermost \(\S*app.c:6\)", tracer.out)
 
 
+def test_a_stack_shows_each_of_many_inlined_calls(tmp_path, bpftrace):
+    source = "#define INLINE static inline __attribute__((always_inline))\n"
+    source += "INLINE void f0(void) { SPOT(0); NO_TAIL_CALL(); }\n"
+    source += "".join(f"INLINE void f{n + 1}(void) {{ f{n}(); }}\n" for n in range(200))
+    app = build(tmp_path / "app", source + "int main(void) { f200(); nap(); }", "-g")
+    with trace(tmp_path, bpftrace, options=["--lines"]) as tracer:
+        run(app)
+    calls = [call.split()[0] for call in tracer.names()[0].split(" < ")]
+    assert calls == [f"f{n}" for n in range(201)] + ["main"]
+
+
 def test_dwarf_that_asks_for_endless_work(tmp_path):
     """Each of 50,000 units has libdw read the same 50,000 abbreviations again."""
     source = r'''int main(void) { return 0; }

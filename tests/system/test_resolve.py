@@ -63,6 +63,13 @@ def test_errors(words, status, message):
     assert (result.returncode, result.stdout) == (status, "") and message in result.stderr
 
 
+@pytest.mark.parametrize("length", [300, 70000])
+def test_input_ends_at_a_word_that_is_too_long(app, length):
+    main = f"{symbol(app, 'main')[0]:x}"
+    result = resolve("--file", app, input=f"{main}\n{main.zfill(length)}\n{main}\n")
+    assert (result.returncode, result.stdout) == (1, "main+0\n") and "256 bytes" in result.stderr
+
+
 def test_lines_as_text_and_json(tmp_path):
     app = build(tmp_path / "app", """volatile int sink;
         static inline __attribute__((always_inline)) void inlined(void) { sink = 1; }
