@@ -9,11 +9,6 @@ static enum position position_by_flags(unsigned flags)
     return flags & SYMCACHE_STACK_FRAME ? EITHER_POSITION : AT_INSTRUCTION;
 }
 
-static bool is_unsettled(const struct mapped_file *file)
-{
-    return file && (file->state == FILE_WAITING || file->state == FILE_LOADING);
-}
-
 /* The first file for which debug information from elsewhere would give a better answer. */
 static struct mapped_file *worth_improving(const struct symcache *session,
                                            const struct names *names)
@@ -34,7 +29,7 @@ static struct mapped_file *worth_improving(const struct symcache *session,
 static void prepare_file(struct symcache *session, struct mapped_file *file)
 {
     pthread_mutex_unlock(&session->lock);
-    if (is_unsettled(file)) {
+    if (file_is_unsettled(file)) {
         session_module_of(session, file);
     } else if (file->module) {
         file->module = store_improve(session->store, file->module);
@@ -78,7 +73,7 @@ static struct mapped_file *try_naming(const struct query *query, struct places *
                                       struct names *names)
 {
     for (size_t i = 0; i < places->count; i++) {
-        if (is_unsettled(places->items[i].file))
+        if (file_is_unsettled(places->items[i].file))
             return places->items[i].file;
     }
     enum position position = position_by_flags(query->flags);
@@ -161,7 +156,7 @@ int lookup_in_file(struct symcache *session, const struct place *place, bool is_
     struct names names;
     enum position position = position_by_flags(flags);
     bool with_lines = flags & SYMCACHE_LINES_IN_NAME;
-    if (is_unsettled(place->file))
+    if (file_is_unsettled(place->file))
         prepare_file(session, place->file);
     for (;; prepare_file(session, place->file)) {
         clear_names(&names);

@@ -277,7 +277,7 @@ void session_settle(struct symcache *session)
 
 struct module *session_module_of(struct symcache *session, struct mapped_file *file)
 {
-    if (file->state == FILE_WAITING || file->state == FILE_LOADING)
+    if (file_is_unsettled(file))
         indexer_wait(session->indexer, file);
     return file->module;
 }

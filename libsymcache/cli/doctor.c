@@ -1,5 +1,4 @@
-/* Each check tries the thing itself, since versions and capabilities do not tell what is allowed.
- */
+/* Where it can, a check tries the thing itself: capabilities do not tell what is allowed. */
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <errno.h>
@@ -146,7 +145,7 @@ static void check_unwinding(struct checkup *checkup)
         say(checkup, LIMITED, "--unwind", "use a kernel with CONFIG_DEBUG_INFO_BTF",
             "the kernel has no BTF: stacks need frame pointers");
     else if (!has_helpers)
-        say(checkup, LIMITED, "--unwind", "use Linux 5.17 or later",
+        say(checkup, LIMITED, "--unwind", "use Linux 6.1 or later",
             "Linux %s lacks a BPF helper: stacks need frame pointers", system.release);
     else
         say(checkup, WORKS, "--unwind", NULL, "Linux %s has BTF and the helpers that it needs",

@@ -41,7 +41,7 @@ static struct elf_segment parse_segment(const struct elf_file *elf, struct reade
     segment.address = elf_read_word(elf, reader);
     elf_read_word(elf, reader); /* the physical address */
     segment.file_size = elf_read_word(elf, reader);
-    segment.memory_size = elf_read_word(elf, reader);
+    elf_read_word(elf, reader); /* the size in memory */
     if (!elf->is_64)
         segment.flags = read_u32(reader);
     elf_read_word(elf, reader); /* the alignment */

@@ -40,6 +40,12 @@ struct mapped_file {
     bool is_being_indexed;
 };
 
+/* NULL stands for anonymous memory, which has nothing to wait for. */
+static inline bool file_is_unsettled(const struct mapped_file *file)
+{
+    return file && (file->state == FILE_WAITING || file->state == FILE_LOADING);
+}
+
 struct files {
     ARRAY(struct mapped_file *) by_number; /* from 1 */
     struct table by_inode;

@@ -24,7 +24,7 @@ def app(tmp_path):
 def test_stock_bpftrace_has_no_names_after_exit(tmp_path, bpftrace, app):
     with trace(tmp_path, bpftrace, env={**os.environ, "SYMCACHE": "off"}) as tracer:
         run(app)
-    assert all(frame.startswith("0x") for frame in tracer.names())
+    assert tracer.names() and all(frame.startswith("0x") for frame in tracer.names())
 
 
 def test_every_form_of_output(tmp_path, each_bpftrace, app):

@@ -80,7 +80,7 @@ def test_records_only_the_scope_that_the_environment_gives(tmp_path):
 def test_off_gives_the_stock_tool(tmp_path, cache_dir):
     with tracing(tmp_path, SYMCACHE="off") as tracer:
         run(program(tmp_path / "gone", "gone"))
-    assert all(re.fullmatch("0x[0-9a-f]+", frame) for frame in tracer.names())
+    assert tracer.names() and all(re.fullmatch("0x[0-9a-f]+", frame) for frame in tracer.names())
     assert not cache_dir.exists()
 
 
