@@ -5,7 +5,9 @@
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "process/procfs.h"
 #include "process/vdso.h"
+#include "store/module.h"
 
 enum {
     FILE_LIMIT = 1 << 20,
@@ -121,13 +123,28 @@ static bool may_be_same_inode(const struct mapped_file *file, const struct regio
     return !file->generation || !region->generation || file->generation == region->generation;
 }
 
+/*
+ * For a file that was found in another root. Subvolumes repeat inode numbers, and the debug files
+ * of one container must not name another's frames.
+ */
+static bool serves_process(const struct mapped_file *file, const struct region *region)
+{
+    if (strcmp(file->path, region->path) != 0)
+        return false;
+    const struct module *module = file->module;
+    if (module && !module_has_debug_file(module) && file->identity.device == region->device)
+        return true;
+    AUTO_CLOSE int root = procfs_open_root(region->tid);
+    return root >= 0 && file_number(root) == file->root;
+}
+
 /* One look at a file answers for all the records that were written before it. */
 static bool is_known_unchanged(const struct mapped_file *file, const struct region *region)
 {
     return region->mapped_ns && may_be_same_inode(file, region) &&
            file->identity.changed_ns <= region->mapped_ns &&
            region->mapped_ns <= file->unchanged_at_ns &&
-           (!file->root || !strcmp(file->path, region->path));
+           (!file->root || serves_process(file, region));
 }
 
 /* A container's debug files may lie, so what they gave serves that container alone. */

@@ -5,13 +5,12 @@
 #include <linux/fs.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/sysmacros.h>
 
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/remote.h"
-#include "process/overlay.h"
 #include "process/procfs.h"
+#include "process/stacked.h"
 
 size_t path_length_without_deleted(const char *path)
 {
@@ -37,7 +36,9 @@ static bool is_after_mapping(const struct region *region, uint64_t time_ns)
 
 enum route {
     THROUGH_THE_MAPPING,
+    THROUGH_THE_PROGRAM, /* which is another one after an exec */
     BY_PATH_IN_ITS_ROOT,
+    BY_PATH_IN_A_RELATIVES_ROOT,
     BY_PATH_ELSEWHERE,
 };
 
@@ -46,11 +47,13 @@ static bool has_inode(int handle, const struct region *region, const struct file
 {
     if (identity->inode == region->inode && identity->device == region->device)
         return true;
-    /* On overlayfs and btrfs, stat() gives another device than the mapping does. */
-    if (identity->inode == region->inode && major(identity->device) == 0 &&
-        route != BY_PATH_ELSEWHERE)
+    if (route == BY_PATH_ELSEWHERE)
+        return false;
+    /* File systems repeat each other's inode numbers, so only a direct route vouches for one. */
+    bool is_direct = route == THROUGH_THE_MAPPING || route == BY_PATH_IN_ITS_ROOT;
+    if (is_direct && identity->inode == region->inode && is_on_stacked_system(handle, identity))
         return true;
-    return route != BY_PATH_ELSEWHERE && overlay_maps_as(handle, identity, region);
+    return stacked_maps_as(handle, identity, region);
 }
 
 static bool is_what_was_mapped(int handle, const struct region *region, enum route route,
@@ -60,7 +63,8 @@ static bool is_what_was_mapped(int handle, const struct region *region, enum rou
         !has_inode(handle, region, identity, route))
         return false;
     /* Deleting a file sets its change time too, so that counts only for one found by path. */
-    uint64_t time_ns = route == THROUGH_THE_MAPPING ? identity->modified_ns : identity->changed_ns;
+    bool is_held = route == THROUGH_THE_MAPPING || route == THROUGH_THE_PROGRAM;
+    uint64_t time_ns = is_held ? identity->modified_ns : identity->changed_ns;
     return !is_after_mapping(region, time_ns) && !overlay_was_replaced(handle, identity, region);
 }
 
@@ -68,7 +72,7 @@ static bool is_what_was_mapped(int handle, const struct region *region, enum rou
 static bool has_generation(int handle, const struct region *region,
                            const struct file_identity *identity)
 {
-    if (!region->generation || major(identity->device) == 0)
+    if (!region->generation || device_is_remote(identity->device))
         return true;
     AUTO_CLOSE int fd = file_open_reached(handle);
     long generation = 0;
@@ -101,7 +105,7 @@ static bool try_executable(const struct region *region, struct located *located)
 {
     char link[32];
     snprintf(link, sizeof(link), "/proc/%d/exe", region->tid);
-    return try_open(region, OWN_ROOT, link, THROUGH_THE_MAPPING, located);
+    return try_open(region, OWN_ROOT, link, THROUGH_THE_PROGRAM, located);
 }
 
 struct range_search {
@@ -148,7 +152,8 @@ int locate_file(const struct region *region, const int *relatives, size_t relati
     for (size_t i = 0; !is_found && i < relative_count; i++) {
         cleanup_fd(&root);
         root = procfs_open_root(relatives[i]);
-        is_found = root >= 0 && try_open(region, root, region->path, BY_PATH_IN_ITS_ROOT, located);
+        is_found =
+            root >= 0 && try_open(region, root, region->path, BY_PATH_IN_A_RELATIVES_ROOT, located);
     }
     if (!is_found)
         return -ENOENT;

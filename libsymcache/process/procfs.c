@@ -11,6 +11,12 @@
 #include "base/file.h"
 #include "base/text.h"
 
+enum {
+    FIELDS_FROM_NAME_TO_FLAGS = 7,
+    PF_EXITING = 0x4,
+    PF_FORKNOEXEC = 0x40,
+};
+
 bool procfs_is_ours(void)
 {
     char link[16] = "";
@@ -82,6 +88,18 @@ int procfs_status(int id, struct task_status *status)
     *status = (struct task_status){.pid = status_field(&text, "\nTgid:"),
                                    .parent = status_field(&text, "\nPPid:")};
     return status->pid ? 0 : -ESRCH;
+}
+
+/* "pid (name) state parent group session terminal foreground flags ..." */
+bool procfs_is_before_exec(int pid)
+{
+    CLEANUP(buffer_free) struct buffer text = {0};
+    const char *field =
+        read_task_file(pid, "stat", &text) ? NULL : strrchr((char *)text.items, ')');
+    for (int skipped = 0; field && skipped < FIELDS_FROM_NAME_TO_FLAGS; skipped++)
+        field = strchr(field + 1, ' ');
+    unsigned long flags = field ? strtoul(field, NULL, 10) : 0;
+    return (flags & (PF_FORKNOEXEC | PF_EXITING)) == PF_FORKNOEXEC;
 }
 
 /* "start-end perms offset major:minor inode path" */
@@ -189,15 +207,17 @@ int procfs_each_region(int pid, region_visitor visit, void *context)
 
 void procfs_own_region_at(uint64_t start, struct region *region)
 {
-    CLEANUP(buffer_free) struct buffer text = {0};
-    if (procfs_read_text("/proc/thread-self/maps", &text))
+    FILE *maps = fopen("/proc/thread-self/maps", "re");
+    if (!maps)
         return;
+    AUTO_FREE char *line = NULL;
     struct region found = {0};
     bool is_executable;
-    for (char *rest = (char *)text.items, *line; (line = strsep(&rest, "\n"));) {
+    for (size_t size = 0; found.start < start && getline(&line, &size, maps) > 0;) {
         if (parse_line(line, &found, &is_executable) && found.start == start)
             *region = (struct region){.device = found.device, .inode = found.inode};
     }
+    fclose(maps);
 }
 
 int procfs_read_at(int tid, const char *name, void *data, size_t size, uint64_t offset)

@@ -25,6 +25,9 @@ struct task_status {
 
 int procfs_status(int id, struct task_status *status);
 
+/* Whether the process is alive, and still runs the program that it was forked in. */
+bool procfs_is_before_exec(int pid);
+
 /* Visits a process's executable regions. -ESRCH if it has none, as a zombie or a kernel thread. */
 int procfs_each_region(int pid, region_visitor visit, void *context);
 

@@ -97,6 +97,11 @@ const char *module_build_id(const struct module *module)
     return module->build_id[0] ? module->build_id : NULL;
 }
 
+bool module_has_debug_file(const struct module *module)
+{
+    return module->entry.index.header.flags & INDEX_HAS_DEBUG_FILE;
+}
+
 bool module_find_symbol(const struct module *module, uint64_t address, struct module_symbol *symbol)
 {
     return can_use(module, SYMBOL_PIECES) && symbol_index_find(&module->symbols, address, symbol);

@@ -38,6 +38,8 @@ uint64_t module_base(const struct module *module);
 /* In hex, or NULL. */
 const char *module_build_id(const struct module *module);
 
+bool module_has_debug_file(const struct module *module);
+
 /* The innermost symbol that holds the address. */
 bool module_find_symbol(const struct module *module, uint64_t address,
                         struct module_symbol *symbol);

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -75,6 +76,47 @@ def test_a_host_file_at_a_containers_path_is_not_taken(tmp_path, bpftrace):
     with trace(tmp_path, bpftrace) as tracer, stopped(tracer):
         run("chroot", tmp_path / "root", host)
     assert tracer.names()[0].startswith("[app+")
+
+
+def test_an_inode_of_the_same_number_on_another_file_system_is_not_taken(tmp_path, bpftrace):
+    """Each tmpfs counts from the same number. The outer one is in the root of a live ancestor."""
+    program(tmp_path / "outer", "outer", "-static", then="")
+    program(tmp_path / "inner", "inner", "-static", then="")
+    (tmp_path / "box").mkdir()
+    fill = "mount -t tmpfs tmpfs box; cp {} box/app; stat -c %i box/app >>inodes"
+    with trace(tmp_path, bpftrace) as tracer:
+        with stopped(tracer):
+            ancestor = Paused("unshare", "-m", "sh", "-ec", f"""{fill.format("outer")}; sleep 0.1
+                unshare -m sh -ec '{fill.format("inner")}; exec box/app'
+                printf .; head -c1""", cwd=tmp_path)
+        time.sleep(0.5)
+        ancestor.finish()
+    require(len(set((tmp_path / "inodes").read_text().split())) == 1, "the inode numbers differ")
+    assert tracer.names()[0].startswith("[app+")
+
+
+@pytest.fixture
+def btrfs(tmp_path, can_trace):
+    require(shutil.which("mkfs.btrfs"), "btrfs-progs is not installed")
+    image, top = tmp_path / "btrfs.img", tmp_path / "btrfs"
+    run("truncate", "-s", "128M", image)
+    run("mkfs.btrfs", image)
+    top.mkdir()
+    require(run("mount", image, top, check=False).returncode == 0, "btrfs cannot be mounted")
+    yield top
+    run("umount", "--lazy", top)
+
+
+def test_subvolumes_of_btrfs_with_equal_inode_numbers(tmp_path, bpftrace, btrfs):
+    """A mapping has the whole file system's device there, which stat() never gives."""
+    names = ["first", "second"]
+    for spot, name in enumerate(names):
+        run("btrfs", "subvolume", "create", btrfs / name)
+        shutil.copy(program(tmp_path / name, name, spot=spot, then=""), btrfs / name / "app")
+    with trace(tmp_path, bpftrace) as tracer, stopped(tracer):
+        for name in names:
+            run(btrfs / name / "app")
+    assert [tracer.names(spot)[0] for spot in range(2)] == ["first_inner", "second_inner"]
 
 
 def test_eight_tracers_while_their_cache_is_removed(tmp_path, bpftrace, cache_dir):

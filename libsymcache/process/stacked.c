@@ -1,4 +1,4 @@
-#include "process/overlay.h"
+#include "process/stacked.h"
 
 #include <linux/magic.h>
 #include <string.h>
@@ -11,20 +11,30 @@
 #include "process/event.h"
 #include "process/procfs.h"
 
-static int open_if_on_overlay(int handle, const struct file_identity *identity)
+/* The first of our mappings, if it is free, and so the quickest to read back. */
+#define LOW_ADDRESS ((void *)0x100000)
+
+/* 0 where the device alone rules out overlayfs and btrfs. */
+static uint32_t system_type(int handle, const struct file_identity *identity)
 {
     struct statfs system;
     if (major(identity->device) != 0 || device_is_remote(identity->device) ||
-        fstatfs(handle, &system) || system.f_type != OVERLAYFS_SUPER_MAGIC)
-        return -1;
-    return file_open_reached(handle);
+        fstatfs(handle, &system))
+        return 0;
+    return (uint32_t)system.f_type;
 }
 
-bool overlay_maps_as(int handle, const struct file_identity *identity, const struct region *region)
+bool is_on_stacked_system(int handle, const struct file_identity *identity)
 {
-    AUTO_CLOSE int fd = open_if_on_overlay(handle, identity);
+    uint32_t type = system_type(handle, identity);
+    return type == OVERLAYFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC;
+}
+
+bool stacked_maps_as(int handle, const struct file_identity *identity, const struct region *region)
+{
+    AUTO_CLOSE int fd = is_on_stacked_system(handle, identity) ? file_open_reached(handle) : -1;
     /* A mapping that is never touched, only to learn what the kernel calls it. */
-    void *page = fd < 0 ? MAP_FAILED : mmap(NULL, 1, PROT_NONE, MAP_PRIVATE, fd, 0);
+    void *page = fd < 0 ? MAP_FAILED : mmap(LOW_ADDRESS, 1, PROT_NONE, MAP_PRIVATE, fd, 0);
     if (page == MAP_FAILED)
         return false;
     struct region ours = {0};
@@ -36,7 +46,8 @@ bool overlay_maps_as(int handle, const struct file_identity *identity, const str
 bool overlay_was_replaced(int handle, const struct file_identity *identity,
                           const struct region *region)
 {
-    AUTO_CLOSE int fd = region->image ? open_if_on_overlay(handle, identity) : -1;
+    bool is_checked = region->image && system_type(handle, identity) == OVERLAYFS_SUPER_MAGIC;
+    AUTO_CLOSE int fd = is_checked ? file_open_reached(handle) : -1;
     /* The first page has the file's layout and its build id, and loaders leave it alone. */
     char mapped[MAPPING_UNIT], stored[MAPPING_UNIT];
     size_t size = identity->size < sizeof(stored) ? identity->size : sizeof(stored);
