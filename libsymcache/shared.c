@@ -24,6 +24,15 @@ static void summarise_at_exit(void)
     summary_log(session, settings.explains);
 }
 
+/* A forked tracer may hold stacks from programs that only its parent's history knew of. */
+static void doubt_the_past(struct symcache *session)
+{
+    LOCK_SCOPE(&session->lock);
+    struct history *history = &session->tracker.history;
+    table_for_each (slot, &history->claims)
+        history_note_unseen(history, ((const struct claim *)slot->value)->id);
+}
+
 static struct symcache *open_shared(void)
 {
     LOCK_SCOPE(&opening_lock);
@@ -47,6 +56,8 @@ static struct symcache *open_shared(void)
         setenv("BPFTRACE_CACHE_USER_SYMBOLS", "0", 1);
     if (settings.mode == RECORD_AT_ONCE || was_started)
         symcache_start(session);
+    if (was_started)
+        doubt_the_past(session);
     shared = session;
     return session;
 }

@@ -2,10 +2,28 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "process/cgroup.h"
 #include "process/jit.h"
 #include "process/snapshot.h"
+
+/*
+ * A parent that was read from /proc after it forked may by then have exited, or run another
+ * program. So the child is read too, if it still has what it was forked with.
+ */
+static void take_late_fork(struct tracker *tracker, const struct sideband_record *record)
+{
+    bool can_be_read = tracker->reads_procfs && procfs_is_before_exec(record->pid);
+    struct space *child = history_current(&tracker->history, record->pid);
+    if (can_be_read && child && child->seen_ns > record->region.mapped_ns)
+        return;
+    tracker_apply_task(tracker, EVENT_FORK, record->pid, can_be_read ? 0 : record->other);
+    if (can_be_read)
+        snapshot_take(tracker, record->pid);
+    if ((child = history_current(&tracker->history, record->pid)))
+        child->seen_ns = clock_ns(CLOCK_REALTIME); /* for the forks that it has made meanwhile */
+}
 
 static void take_birth(struct tracker *tracker, const struct sideband_record *record)
 {
@@ -13,7 +31,10 @@ static void take_birth(struct tracker *tracker, const struct sideband_record *re
         &tracker->history, record->kind == EVENT_FORK ? record->other : record->pid);
     bool inherits_jit = record->kind == EVENT_FORK && before && before->jit;
     int parent_pid = record->kind == EVENT_FORK ? record->other : before ? before->parent_pid : 0;
-    tracker_apply_task(tracker, record->kind, record->pid, record->other);
+    if (record->kind == EVENT_FORK && (!before || before->seen_ns > record->region.mapped_ns))
+        take_late_fork(tracker, record);
+    else
+        tracker_apply_task(tracker, record->kind, record->pid, record->other);
 
     struct space *space = history_current(&tracker->history, record->pid);
     if (!space)
@@ -21,7 +42,7 @@ static void take_birth(struct tracker *tracker, const struct sideband_record *re
     space->is_recorded = true;
     space->parent_pid = parent_pid;
     space->started_ns = record->region.mapped_ns;
-    if (inherits_jit)
+    if (inherits_jit && !space->jit)
         space->jit = jit_follow(tracker->jits, space->pid, space->started_ns);
 }
 

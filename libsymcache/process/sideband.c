@@ -164,12 +164,11 @@ static void queue_records(struct sideband *sideband, struct ring *ring, size_t p
         memcpy(&header, record, sizeof(header));
         if (header.size < sizeof(header) + sizeof(uint64_t) || header.size > end - position)
             return;
-        if (header.type == PERF_RECORD_LOST) {
-            if (!ring->has_reported_gap)
-                queue_gap(sideband, ring);
-            ring->has_reported_gap = false;
+        if (header.type == PERF_RECORD_LOST && !ring->has_reported_gap)
+            queue_gap(sideband, ring);
+        ring->has_reported_gap = false; /* the kernel reports a loss before any later record */
+        if (header.type == PERF_RECORD_LOST)
             continue;
-        }
         sideband->records_in_window++;
         memcpy(&ring->last_time, record + header.size - sizeof(uint64_t), sizeof(uint64_t));
         (void)array_push(&sideband->pending, (struct pending){ring->last_time, position});

@@ -98,12 +98,15 @@ static void add_found_thread(int tid, void *context)
         tracker_apply_task(snapshot->tracker, EVENT_THREAD, snapshot->pid, tid);
 }
 
-static struct space *take_snapshot(struct tracker *tracker, int pid)
+struct space *snapshot_take(struct tracker *tracker, int pid)
 {
     if (!tracker->reads_procfs || procfs_each_region(pid, add_found_region, tracker))
         return NULL;
     procfs_each_thread(pid, add_found_thread, &(struct snapshot){tracker, pid});
-    return history_current(&tracker->history, pid);
+    struct space *space = history_current(&tracker->history, pid);
+    if (space)
+        space->seen_ns = clock_ns(CLOCK_REALTIME);
+    return space;
 }
 
 static bool descends_from(int pid, int ancestor)
@@ -122,7 +125,7 @@ void snapshot_adopt(int pid, void *context)
     if (tracker->scope_pid && !tracker_records(tracker, pid) &&
         !descends_from(pid, tracker->scope_pid))
         return;
-    struct space *space = take_snapshot(tracker, pid);
+    struct space *space = snapshot_take(tracker, pid);
     if (space) {
         space->is_recorded = tracker->sideband != NULL;
         space->was_found = true;
@@ -149,7 +152,7 @@ void snapshot_after_gap(struct tracker *tracker)
     snapshot_scope(tracker);
     for (size_t i = 0; i < pids.count; i++) {
         const struct space *space = history_current(&tracker->history, pids.items[i]);
-        if (space && !space->was_found && !take_snapshot(tracker, pids.items[i]))
+        if (space && !space->was_found && !snapshot_take(tracker, pids.items[i]))
             tracker_apply_task(tracker, EVENT_EXIT, pids.items[i], 0);
     }
     free(pids.items);
@@ -223,7 +226,7 @@ static bool look_if_due(struct tracker *tracker, int id, uint64_t *due_ns, uint6
     uint64_t began = now_ns(), work_began = clock_ns(CLOCK_THREAD_CPUTIME_ID);
     struct task_status status;
     if (!procfs_status(id, &status))
-        take_snapshot(tracker, status.pid);
+        snapshot_take(tracker, status.pid);
     uint64_t pause = (clock_ns(CLOCK_THREAD_CPUTIME_ID) - work_began) * LOOK_COST_FACTOR;
     *due_ns = began + (pause > least_pause_ns ? pause : least_pause_ns);
     return true;

@@ -3,6 +3,9 @@
 
 #include "process/tracker.h"
 
+/* Adds what /proc shows of a process. NULL if it shows nothing. */
+struct space *snapshot_take(struct tracker *tracker, int pid);
+
 void snapshot_add_region(struct tracker *tracker, const struct region *region);
 
 /* Anonymous code where a file's was is a copy of it, or new code after a dlclose. True for a copy.

@@ -31,6 +31,7 @@ struct space {
     bool was_found;   /* by the latest scan of /proc */
     int parent_pid;
     uint64_t started_ns; /* by CLOCK_REALTIME; 0 if it was found running */
+    uint64_t seen_ns;    /* the same clock; the log may show the process as it was up to then */
     struct jit *jit;
     uint32_t jit_reported;  /* how many of its symbols the observer has had */
     uint32_t jit_inherited; /* how many the parent had at the fork */

@@ -5,13 +5,15 @@ import os
 import re
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from crowd import in_a_container
+from elf_support import symbols
 from support import (COUNT_STACKS, READY_PROBE, SPOT_PROBE, SYMCACHE, Paused, Tracer, build, calls,
-                     program, require, run, trace, wait_until, without_offsets)
+                     program, require, run, stopped, trace, wait_until, without_offsets)
 
 STACK = ["app_inner", "app_outer", "main"]
 
@@ -163,23 +165,56 @@ def test_pid_scope(tmp_path, bpftrace, app):
     assert tracer.names(1)[0].startswith("0x")
 
 
-def test_cgroup_scope(tmp_path, bpftrace, app):
+@pytest.fixture
+def cgroup():
     mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
     top = next((Path(mount[1]) for mount in mounts if mount[2] == "cgroup2"), None)
     require(top and os.access(top, os.W_OK), "no writable cgroup2 mount")
-    cgroup = top / f"symcache-test-{os.getpid()}"
+    path = top / f"symcache-test-{os.getpid()}"
+    path.mkdir()
+    yield path
+    wait_until(lambda: "populated 0" in (path / "cgroup.events").read_text(), "an empty cgroup")
+    path.rmdir()
+
+
+def test_cgroup_scope(tmp_path, bpftrace, app, cgroup):
     leaver = program(tmp_path / "leaver", "leaver", spot=1)
     outsider = program(tmp_path / "outsider", "outsider", spot=2)
-    cgroup.mkdir()
-    try:
-        with trace(tmp_path, bpftrace, options=["--cgroup", cgroup]) as tracer:
-            run("sh", "-c", f"echo $$ > {cgroup}/cgroup.procs; {app}; "
-                            f"echo $$ > {top}/cgroup.procs; exec {leaver}")
-            run(outsider)
-    finally:
-        cgroup.rmdir()
+    with trace(tmp_path, bpftrace, options=["--cgroup", cgroup]) as tracer:
+        run("sh", "-c", f"echo $$ > {cgroup}/cgroup.procs; {app}; "
+                        f"echo $$ > {cgroup.parent}/cgroup.procs; exec {leaver}")
+        run(outsider)
     assert tracer.names()[:3] == STACK
     assert tracer.names(1)[0] == "leaver_inner" and tracer.names(2)[0].startswith("0x")
+
+
+@pytest.mark.parametrize("parent", ["execv(argv[1], argv + 1)", "_exit(0)"], ids=["exec", "exit"])
+def test_a_daemon_whose_parent_moves_on_before_it_is_read(tmp_path, bpftrace, cgroup, parent):
+    """Joining a cgroup brings about at will what a fork during symcache's start does by chance."""
+    other = build(tmp_path / "other", 'int main(void) { write(1, "!", 1); pause(); }', "-no-pie")
+    daemon = Paused(build(tmp_path / "daemon", calls("worker") + f"""
+        int main(int argc, char **argv) {{
+            pause_here();
+            if (fork()) {{ if (argc == 1) write(1, "!", 1); {parent}; }}
+            getchar();
+            if (!fork()) {{ worker_outer(); _exit(0); }}
+            wait(0);
+            write(1, "$", 1);
+        }}""", "-no-pie"), *([other] if "exec" in parent else []), bufsize=0)
+    try:
+        with trace(tmp_path, bpftrace, options=["--cgroup", cgroup]) as tracer:
+            with stopped(tracer):
+                (cgroup / "cgroup.procs").write_text(str(daemon.pid))
+                daemon.process.stdin.write(b".")
+                assert daemon.process.stdout.read(1) == b"!"
+                time.sleep(0.1)
+            time.sleep(0.5)
+            daemon.process.stdin.write(b".")
+            assert daemon.process.stdout.read(1) == b"$"
+    finally:
+        daemon.process.kill()
+        daemon.process.communicate()
+    assert tracer.names()[:3] == ["worker_inner", "worker_outer", "main"]
 
 
 def test_an_exec_outside_the_scope_gives_no_wrong_name(tmp_path, bpftrace):
@@ -250,3 +285,20 @@ def test_a_forked_python_tool_still_resolves(can_trace):
         if child:
             os.wait()""")
     assert result.stdout.split() == ["getsid", "getsid"]
+
+
+def test_a_forked_python_tool_doubts_a_fixed_address(tmp_path, can_trace):
+    require(Path("/usr/lib/python3/dist-packages/bcc").exists(), "python3-bpfcc is not installed")
+    first = program(tmp_path / "first", "one", "-no-pie", then="execv(argv[1], argv + 1);")
+    second = program(tmp_path / "second", "two", "-no-pie", then="pause_here();")
+    address = symbols(first)["one_inner"][0] + 1
+    result = run(SYMCACHE, "run", "--", sys.executable, "-c", f"""if True:
+        import os, subprocess, bcc
+        app = subprocess.Popen(["{first}", "{second}"], stdin=-1, stdout=-1)
+        app.stdout.read(1)
+        if not os.fork():
+            print(bcc.BPF.sym({address}, app.pid).decode(), flush=True)
+            os._exit(0)
+        os.wait()
+        app.communicate(b".")""")
+    assert result.stdout.strip().endswith("|[records lost]")
