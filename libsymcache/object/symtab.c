@@ -148,7 +148,8 @@ int symbols_add_table(struct symbol_list *list, struct elf_file *elf, const stru
     list->name_sources++;
     struct table_reader reader = {elf, table, names, memchr(names, '@', table->names_size)};
 
-    prefault(list->symbols.items + list->symbols.count, table->count * sizeof(struct symbol));
+    if (table->count) /* or there may be no array yet */
+        prefault(list->symbols.items + list->symbols.count, table->count * sizeof(struct symbol));
     for (size_t first = 0; first < table->count; first += BATCH_SYMBOLS) {
         size_t count = table->count - first < BATCH_SYMBOLS ? table->count - first : BATCH_SYMBOLS;
         if ((error = elf_file_read(elf, table->offset + first * entry_size, batch->entries,
