@@ -73,20 +73,12 @@ static size_t descriptors_of(const struct located *located)
     return (size_t)(located->fd >= 0) + (size_t)(located->root_fd >= 0);
 }
 
-/* Deleting a file changes only its change time, and leaves what was mapped. */
-static bool has_same_content(int fd, const struct file_identity *before)
-{
-    struct file_identity now;
-    return !file_identify(fd, &now) && now.size == before->size &&
-           now.modified_ns == before->modified_ns;
-}
-
 static enum file_state load(struct indexer *indexer, struct mapped_file *file,
                             struct index_job *job)
 {
     if (job->located.fd < 0 && locate_file(&job->region, NULL, 0, &job->located))
         return FILE_GONE;
-    if (!has_same_content(job->located.fd, &file->identity))
+    if (file_was_written(job->located.fd, &file->identity))
         return FILE_GONE;
     job->path[path_length_without_deleted(job->path)] = '\0';
     AUTO_CLOSE int fd = file_open_reached(job->located.fd);
@@ -97,7 +89,7 @@ static enum file_state load(struct indexer *indexer, struct mapped_file *file,
         log_once("%s is past the limits on size, and gets no names", file->path);
     if (error)
         return error == -ENOEXEC || error == -EFBIG ? FILE_UNUSABLE : FILE_GONE;
-    if (!has_same_content(job->located.fd, &file->identity))
+    if (file_was_written(job->located.fd, &file->identity))
         return FILE_GONE;
     file->module = module;
     return FILE_READY;

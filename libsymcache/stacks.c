@@ -5,6 +5,7 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/reader.h"
+#include "process/event.h"
 
 /* A map that is printed in part, or only read, leaves stacks that say nothing of later frames. */
 #define KEYED_PAUSE SECOND
@@ -12,7 +13,6 @@
 enum {
     KEYED_DEPTH = 1024,
     KEYED_WORD_LIMIT = 8 << 20,
-    PID_LIMIT = 1 << 22,
 };
 
 /* Two, since tools such as offwaketime read two user stacks and then print both. */
@@ -129,7 +129,7 @@ void keyed_stacks_note(struct keyed_stacks *stacks, const void *key, size_t size
         struct reader reader = reader_of((const char *)key + at, size - at);
         uint32_t pid = (uint32_t)read_u64(&reader);
         uint64_t depth = read_u64(&reader);
-        if (!pid || pid >= PID_LIMIT || !depth || depth > KEYED_DEPTH)
+        if (!pid || pid >= ID_LIMIT || !depth || depth > KEYED_DEPTH)
             continue;
         struct reader frames = reader_of(read_bytes(&reader, depth * sizeof(uint64_t)), 8);
         if (!is_user_address(read_u64(&frames)))

@@ -102,6 +102,13 @@ int file_identify(int fd, struct file_identity *identity)
     return 0;
 }
 
+bool file_was_written(int fd, const struct file_identity *before)
+{
+    struct file_identity now;
+    return file_identify(fd, &now) || now.size != before->size ||
+           now.modified_ns != before->modified_ns;
+}
+
 uint64_t file_number(int fd)
 {
     struct statx status;

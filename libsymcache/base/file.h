@@ -41,6 +41,9 @@ bool path_is_descriptor_link(const char *path);
 
 int file_identify(int fd, struct file_identity *identity);
 
+/* Renaming or removing a file changes its ctime and not its content, so that is not compared. */
+bool file_was_written(int fd, const struct file_identity *before);
+
 /* A number that tells this file or directory from others, or 0. */
 uint64_t file_number(int fd);
 

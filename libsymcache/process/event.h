@@ -3,6 +3,9 @@
 
 #include <stdint.h>
 
+/* Process and thread ids lie below the kernel's PID_MAX_LIMIT. */
+#define ID_LIMIT (1 << 22)
+
 /* The file number of memory that no file backs. */
 #define ANONYMOUS_FILE 0
 

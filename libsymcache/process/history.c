@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 enum {
-    ID_LIMIT = 1 << 22, /* the kernel's PID_MAX_LIMIT */
     MALLOC_OVERHEAD = 16,
     CLAIM_MEMORY = sizeof(struct claim) + MALLOC_OVERHEAD,
     FORGETTING_STEPS = 16,

@@ -98,7 +98,11 @@ static int make_directories(const char *path)
         mkdir(copy, 0700); /* if this fails, so does the last one */
         *slash = '/';
     }
-    return mkdir(copy, 0700) && errno != EEXIST ? -errno : 0;
+    if (mkdir(copy, 0700) && errno != EEXIST)
+        return -errno;
+    struct stat status;
+    bool is_broken_link = !lstat(copy, &status) && S_ISLNK(status.st_mode) && access(copy, F_OK);
+    return is_broken_link ? -ENOTDIR : 0;
 }
 
 int cache_open_folder(const struct cache *cache, bool create)
@@ -120,6 +124,11 @@ const char *cache_strerror(int error)
     if (error == -EPERM)
         return "another user owns it or can write to it";
     return error == -EFBIG ? "an index is larger than its size limit allows" : strerror(-error);
+}
+
+static void name_draft(char name[CACHE_NAME_SIZE])
+{
+    snprintf(name, CACHE_NAME_SIZE, CACHE_DRAFT_PREFIX "%x-%" PRIx64, gettid(), now_ns());
 }
 
 static void set_time(int folder, const char *name, long nanoseconds)
@@ -170,7 +179,7 @@ static int write_entry(const struct cache *cache, int folder, const char *name,
     if (!disk_has_room(folder, size))
         return -ENOSPC;
     char draft[CACHE_NAME_SIZE];
-    snprintf(draft, sizeof(draft), CACHE_DRAFT_PREFIX "%x-%" PRIx64, gettid(), now_ns());
+    name_draft(draft);
     AUTO_CLOSE int fd = openat(folder, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return -errno;
@@ -209,7 +218,7 @@ static void link_key(const struct cache *cache, int folder, const char *name, ui
     AUTO_CLOSE __attribute__((unused)) int ledger =
         usage_reserve(folder, USAGE_OF_NAME, cache->max_size);
     char draft[CACHE_NAME_SIZE];
-    snprintf(draft, sizeof(draft), CACHE_DRAFT_PREFIX "%x-%" PRIx64, gettid(), now_ns());
+    name_draft(draft);
     struct stat status;
     if (!linkat(folder, name, folder, draft, 0) && !fstatat(folder, draft, &status, 0) &&
         status.st_ino == inode)

@@ -77,14 +77,6 @@ static void find_companions(const struct store *store, const struct object_sourc
         inputs->dwz = debugfile_find_dwz(dwarf, source, store->debug_path);
 }
 
-/* Renaming or removing a file changes its ctime and not its content, so that is not compared. */
-static bool was_written(int fd, const struct file_identity *before)
-{
-    struct file_identity now;
-    return file_identify(fd, &now) || now.size != before->size ||
-           now.modified_ns != before->modified_ns;
-}
-
 /* A memfd or a deleted file will not be seen again once its processes end. */
 static bool has_name(int fd)
 {
@@ -100,8 +92,8 @@ static int build(struct store *store, const struct index_inputs *inputs, unsigne
     CLEANUP(index_draft_free) struct index_draft draft = {0};
     if (!error)
         error = index_build(inputs, parts, &draft);
-    if (was_written(inputs->elf->fd, identity) ||
-        (!error && inputs->debug && was_written(inputs->debug->fd, &debug_identity)))
+    if (file_was_written(inputs->elf->fd, identity) ||
+        (!error && inputs->debug && file_was_written(inputs->debug->fd, &debug_identity)))
         return -ESTALE;
     if (error)
         return error;
@@ -136,7 +128,7 @@ int store_load(struct store *store, const struct object_source *source, unsigned
     struct index_inputs inputs = {.path = source->path ? source->path : ""};
     int error = elf_file_open(source->fd, &inputs.elf);
     if (error)
-        return was_written(source->fd, &identity) ? -ESTALE : error;
+        return file_was_written(source->fd, &identity) ? -ESTALE : error;
     if (inputs.elf->type == ET_REL) /* its sections all lie at address 0 */
         return -ENOEXEC;
     parts |= MODULE_SYMBOLS | (inputs.elf->type == ET_EXEC ? 0 : MODULE_CALLS);

@@ -137,6 +137,11 @@ def test_a_directory_that_others_can_write_is_refused(cache_dir, apps, flaw):
     assert cache("list", check=False).returncode == 1
 
 
+def test_a_link_that_leads_nowhere_is_reported(cache_dir, apps):
+    cache_dir.symlink_to("nowhere")
+    assert "working in memory" in expect_name(apps, 0)
+
+
 def test_the_default_directory_of_a_user(tmp_path, monkeypatch):
     as_user = ["unshare", "--map-user=1000"] if os.geteuid() == 0 else []
     monkeypatch.delenv("SYMCACHE_DIR")
