@@ -50,6 +50,7 @@ void names_add_in_module(struct names *names, struct mapped_file *file, uint64_t
 struct generated {
     struct jit *jit;
     size_t certain;
+    bool only_certain;
 };
 
 static size_t add_generated_at(struct names *names, struct generated code, uint64_t address,
@@ -57,6 +58,8 @@ static size_t add_generated_at(struct names *names, struct generated code, uint6
 {
     struct jit_symbol found[PLACE_LIMIT + 1];
     size_t count = jit_find(code.jit, instruction, found, COUNT_OF(found));
+    while (code.only_certain && count && found[count - 1].position >= code.certain)
+        count--;
     names->has_more |= count > PLACE_LIMIT || (count && found[0].position >= code.certain);
     const char *source = count ? jit_source(code.jit) : NULL;
     source = source ? pool_intern_printable(pool, source) : NULL;
@@ -83,14 +86,21 @@ static bool add_generated(struct names *names, struct generated code, uint64_t a
     return count > 0;
 }
 
-/* What an ancestor described after the fork may be code that this process never had. */
-static struct generated inherited_code(const struct place *place)
+/*
+ * The process's own names, and those of each ancestor back to the one that mapped the memory.
+ * What an ancestor described after the fork may be code that this process never had.
+ */
+static bool add_own_and_inherited(struct names *names, const struct place *place, uint64_t address,
+                                  enum position position, struct pool *pool)
 {
     const struct space *heir = place->space;
-    while (heir && heir->parent != place->owner)
-        heir = heir->parent;
-    return heir ? (struct generated){place->owner->jit, heir->jit_inherited}
-                : (struct generated){0};
+    bool is_found = add_generated(names, (struct generated){heir->jit, SIZE_MAX, false}, address,
+                                  position, pool);
+    for (; heir != place->owner && heir->parent; heir = heir->parent) {
+        struct generated code = {heir->parent->jit, heir->jit_inherited, is_found};
+        is_found |= add_generated(names, code, address, position, pool);
+    }
+    return is_found;
 }
 
 void names_add_in_place(struct names *names, const struct place *place, uint64_t address,
@@ -103,10 +113,7 @@ void names_add_in_place(struct names *names, const struct place *place, uint64_t
         names_add_in_module(names, file, own_address, position, with_lines);
         return;
     }
-    if (!module && place->space &&
-        (add_generated(names, (struct generated){place->space->jit, SIZE_MAX}, address, position,
-                       pool) ||
-         add_generated(names, inherited_code(place), address, position, pool)))
+    if (!module && place->space && add_own_and_inherited(names, place, address, position, pool))
         return;
 
     enum symcache_outcome outcome = SYMCACHE_NO_JIT_MAP;

@@ -200,9 +200,9 @@ static void apply_fork(struct history *history, int pid, int parent_pid)
     child->is_forked = true;
     if (!parent)
         return;
-    /* Skipping a parent that mapped nothing keeps a chain of forks short. */
-    child->parent = parent->count ? parent : parent->parent;
-    child->inherited = parent->count ? parent->count : parent->inherited;
+    /* Skipping a parent that added nothing keeps a chain of forks short. */
+    child->parent = space_adds_code(parent) ? parent : parent->parent;
+    child->inherited = space_adds_code(parent) ? parent->count : parent->inherited;
     if (child->parent)
         child->parent->references++;
 }

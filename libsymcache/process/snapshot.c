@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "process/cgroup.h"
@@ -38,13 +39,17 @@ static size_t find_relatives(const struct tracker *tracker, const struct space *
 static void follow_generated_code(struct tracker *tracker, struct space *space,
                                   const struct region *region)
 {
-    bool is_dump = !fnmatch("jit-*.dump", text_basename(region->path), 0);
-    /* Runtimes that map their code twice, to write and to run it, do so through a memfd. */
-    bool may_be_generated = region_is_anonymous(region) || !strncmp(region->path, "/memfd:", 7);
+    bool is_dump = !fnmatch("jit-*.dump", text_basename(region->path), 0) ||
+                   !fnmatch("jit-*.dump (deleted)", text_basename(region->path), 0);
+    /* Runtimes that map their code twice, to write and to run it, do so through shared memory. */
+    bool may_be_generated = region_is_anonymous(region) || !fnmatch("/memfd:*", region->path, 0) ||
+                            !fnmatch("/dev/shm/*", region->path, FNM_PATHNAME);
     if (!space->jit && (is_dump || may_be_generated) && tracker->reads_procfs)
         space->jit = jit_follow(tracker->jits, space->pid, space->started_ns);
-    if (space->jit && is_dump)
-        jit_add_dump(space->jit, region->path);
+    AUTO_FREE char *dump =
+        is_dump ? strndup(region->path, path_length_without_deleted(region->path)) : NULL;
+    if (space->jit && dump)
+        jit_add_dump(space->jit, dump);
 }
 
 static struct mapping mapping_of(const struct region *region, uint32_t file)

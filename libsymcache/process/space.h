@@ -24,6 +24,7 @@ struct space {
     bool is_before_exec; /* it began with fork and ended with exec */
     bool is_forked;
     bool is_doubtful;  /* it may have had mappings that we never saw */
+    bool has_own_code; /* it has described generated code, maybe in memory that it inherited */
     bool is_unordered; /* an earlier mapping came back, so later ones do not hide earlier ones */
 
     /* The tracker's. */
@@ -36,6 +37,11 @@ struct space {
     uint32_t jit_reported;  /* how many of its symbols the observer has had */
     uint32_t jit_inherited; /* how many the parent had at the fork */
 };
+
+static inline bool space_adds_code(const struct space *space)
+{
+    return space->count || space->has_own_code;
+}
 
 /* owner is the space, this one or an ancestor, that made the mapping. */
 typedef void (*mapping_visitor)(const struct mapping *mapping, const struct space *owner,

@@ -16,11 +16,11 @@ RUNTIME = r"""
 typedef void (*code_t)(void (*)(void));
 KEEP void callee(void) { SPOT(0); }
 static char map[64];
+#define CODE "\x55\x48\x89\xe5\xff\xd7\x5d\xc3"
 
 static code_t generated(void) {
-    static const char code[] = "\x55\x48\x89\xe5\xff\xd7\x5d\xc3";
     snprintf(map, sizeof(map), "/tmp/perf-%d.map", getpid());
-    return memcpy(mmap(0, 4096, 7, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), code, 8);
+    return memcpy(mmap(0, 4096, 7, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), CODE, 8);
 }
 
 static void describe(code_t code, const char *rest) {
@@ -106,19 +106,21 @@ def test_files_are_closed_after_exit(tmp_path, bpftrace):
         wait_until(lambda: not holds_map(), "the map to be closed")
 
 
-def test_jitdump(tmp_path, bpftrace):
+@pytest.mark.parametrize("early", ["", "unlink(name);"], ids=["kept", "removed_at_once"])
+def test_jitdump(tmp_path, bpftrace, early):
     main = f'const char *path = "{tmp_path}/jit-%d.dump";' + r"""
         code_t f = generated();
         char name[4096];
         sprintf(name, path, getpid());
         int fd = open(name, O_CREAT | O_RDWR, 0600);
         write(fd, (uint32_t[10]){0x4a695444, 1, 40, 62, 0, getpid()}, 40);
+        EARLY
         mmap(0, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, fd, 0);
         write(fd, (uint64_t[]){72ULL << 32, 0, 0, (long)f, (long)f, 8, 1}, 56);
         write(fd, "dumped\0", 8);
         write(fd, f, 8);
         f(callee); nap(); nap(); unlink(name);"""
-    assert middle_frame(tmp_path, bpftrace, main) == "dumped"
+    assert middle_frame(tmp_path, bpftrace, main.replace("EARLY", early)) == "dumped"
 
 
 def sample(folder, bpftrace, *command):
@@ -186,3 +188,29 @@ def test_a_child_has_only_the_code_from_before_its_fork(tmp_path, bpftrace):
         run(app)
     assert sorted(frames[1] for frames, _ in tracer.stacks()) == ["before+6",
                                                                   "parents_own+6|[others]+0"]
+
+
+def test_names_pass_down_a_chain_of_forks(tmp_path, bpftrace):
+    """The middle process maps nothing: it compiles into memory that it inherited."""
+    app = runtime(tmp_path, r"""code_t reused = generated(), unused = generated();
+        describe(reused, "first\n"); nap();
+        if (!fork()) {
+            snprintf(map, sizeof(map), "/tmp/perf-%d.map", getpid());
+            describe(reused, "second\n"); describe(unused, "middle\n"); nap();
+            if (!fork()) { reused(callee); unused(callee); nap(); _exit(0); }
+        }
+        wait(0); nap(); unlink(map);""")
+    with trace(tmp_path, bpftrace) as tracer:
+        run(app)
+    assert sorted(frames[1] for frames, _ in tracer.stacks()) == ["middle+6", "second+6|first+6"]
+
+
+def test_code_in_posix_shared_memory(tmp_path, bpftrace):
+    main = r"""char name[32]; sprintf(name, "/symcache-test-%d", getpid());
+        snprintf(map, sizeof(map), "/tmp/perf-%d.map", getpid());
+        int fd = shm_open(name, O_RDWR | O_CREAT, 0600);
+        write(fd, CODE, 8);
+        code_t f = mmap(0, 4096, PROT_READ | PROT_EXEC, MAP_SHARED, fd, 0);
+        describe(f, "shared\n"); f(callee); nap(); nap(); shm_unlink(name); unlink(map);"""
+    own_shm = ("unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs /dev/shm && exec "$0"')
+    assert middle_frame(tmp_path, bpftrace, main, *own_shm) == "shared"
