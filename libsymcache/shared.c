@@ -41,6 +41,7 @@ static struct symcache *open_shared(void)
         return is_off ? NULL : session;
     bool is_forked_child = session != NULL;
     bool was_started = is_forked_child && session->is_started;
+    bool may_hold_stacks = was_started && session->takes_user_stacks;
 
     settings = settings_from_environment();
     int error = settings.mode == SWITCHED_OFF ? 0 : symcache_open(&settings.options, &session);
@@ -56,7 +57,7 @@ static struct symcache *open_shared(void)
         setenv("BPFTRACE_CACHE_USER_SYMBOLS", "0", 1);
     if (settings.mode == RECORD_AT_ONCE || was_started)
         symcache_start(session);
-    if (was_started)
+    if (may_hold_stacks)
         doubt_the_past(session);
     shared = session;
     return session;

@@ -25,13 +25,27 @@ static void take_late_fork(struct tracker *tracker, const struct sideband_record
         child->seen_ns = clock_ns(CLOCK_REALTIME); /* for the forks that it has made meanwhile */
 }
 
+/* The program was read only after its exec, so children that inherited from it got the next one. */
+static void doubt_heirs(struct history *history, const struct space *misread)
+{
+    table_for_each (slot, &history->claims) {
+        for (const struct claim *claim = slot->value; claim; claim = claim->earlier) {
+            if (claim->space->parent == misread && claim->space->seen_ns)
+                history_note_unseen(history, claim->id);
+        }
+    }
+}
+
 static void take_birth(struct tracker *tracker, const struct sideband_record *record)
 {
     const struct space *before = history_current(
         &tracker->history, record->kind == EVENT_FORK ? record->other : record->pid);
     bool inherits_jit = record->kind == EVENT_FORK && before && before->jit;
     int parent_pid = record->kind == EVENT_FORK ? record->other : before ? before->parent_pid : 0;
-    if (record->kind == EVENT_FORK && (!before || before->seen_ns > record->region.mapped_ns))
+    bool is_late = before && before->seen_ns > record->region.mapped_ns;
+    if (record->kind == EVENT_EXEC && is_late && before->references > 1)
+        doubt_heirs(&tracker->history, before);
+    if (record->kind == EVENT_FORK && (is_late || !before))
         take_late_fork(tracker, record);
     else
         tracker_apply_task(tracker, record->kind, record->pid, record->other);
@@ -83,7 +97,10 @@ static void take_record(const struct sideband_record *record, void *context)
                 history_note_unseen(&tracker->history, record->pid);
             return;
         }
-        if (record->kind != EVENT_EXEC) /* it has just joined the cgroup or the namespace */
+        if (record->kind == EVENT_FORK && tracker->cgroup_path &&
+            !cgroup_may_hold(tracker->cgroup_path, actor))
+            snapshot_take(tracker, actor);   /* only its child has joined */
+        else if (record->kind != EVENT_EXEC) /* it has just joined the cgroup or the namespace */
             snapshot_adopt(actor > 0 ? actor : record->pid, tracker);
     }
 

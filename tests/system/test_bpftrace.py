@@ -12,6 +12,7 @@ import pytest
 
 from crowd import in_a_container
 from elf_support import symbols
+from patched import bcc_environment
 from support import (COUNT_STACKS, READY_PROBE, SPOT_PROBE, SYMCACHE, Paused, Tracer, build, calls,
                      program, require, run, stopped, trace, wait_until, without_offsets)
 
@@ -179,10 +180,13 @@ def cgroup():
 
 def test_cgroup_scope(tmp_path, bpftrace, app, cgroup):
     leaver = program(tmp_path / "leaver", "leaver", spot=1)
-    outsider = program(tmp_path / "outsider", "outsider", spot=2)
+    outsider = program(tmp_path / "outsider", "outsider", spot=2, then="sleep(1);")
     with trace(tmp_path, bpftrace, options=["--cgroup", cgroup]) as tracer:
-        run("sh", "-c", f"echo $$ > {cgroup}/cgroup.procs; {app}; "
-                        f"echo $$ > {cgroup.parent}/cgroup.procs; exec {leaver}")
+        with stopped(tracer):  # so that its fork by us is read after it has joined
+            shell = Paused("sh", "-c", f"echo $$ > {cgroup}/cgroup.procs; printf .; read dot; "
+                           f"{app}; echo $$ > {cgroup.parent}/cgroup.procs; exec {leaver}")
+        time.sleep(0.5)
+        shell.finish()
         run(outsider)
     assert tracer.names()[:3] == STACK
     assert tracer.names(1)[0] == "leaver_inner" and tracer.names(2)[0].startswith("0x")
@@ -215,6 +219,25 @@ def test_a_daemon_whose_parent_moves_on_before_it_is_read(tmp_path, bpftrace, cg
         daemon.process.kill()
         daemon.process.communicate()
     assert tracer.names()[:3] == ["worker_inner", "worker_outer", "main"]
+
+
+def test_a_brief_child_of_a_parent_that_is_read_after_its_exec(tmp_path, bpftrace, cgroup):
+    second = program(tmp_path / "second", "two", "-no-pie", spot=1, then="pause_here();")
+    first = Paused(build(tmp_path / "first", calls("one") + """
+        int main(int argc, char **argv) {
+            pause_here();
+            if (!fork()) { one_outer(); _exit(0); }
+            wait(0);
+            execv(argv[1], argv + 1);
+        }""", "-no-pie"), second, bufsize=0)
+    with trace(tmp_path, bpftrace, options=["--cgroup", cgroup]) as tracer:
+        with stopped(tracer):
+            (cgroup / "cgroup.procs").write_text(str(first.pid))
+            first.process.stdin.write(b".")
+            assert first.process.stdout.read(1) == b"."
+        time.sleep(0.5)
+        first.finish()
+    assert tracer.names()[0].endswith("|[records lost]") and tracer.names(1)[0] == "two_inner"
 
 
 def test_an_exec_outside_the_scope_gives_no_wrong_name(tmp_path, bpftrace):
@@ -294,11 +317,14 @@ def test_a_forked_python_tool_doubts_a_fixed_address(tmp_path, can_trace):
     address = symbols(first)["one_inner"][0] + 1
     result = run(SYMCACHE, "run", "--", sys.executable, "-c", f"""if True:
         import os, subprocess, bcc
+        bcc.BPF(text='BPF_STACK_TRACE(stacks, 8); int take(void *context) {{ '
+                     'return stacks.get_stackid(context, BPF_F_USER_STACK); }}'
+                ).load_func("take", bcc.BPF.PERF_EVENT)
         app = subprocess.Popen(["{first}", "{second}"], stdin=-1, stdout=-1)
         app.stdout.read(1)
         if not os.fork():
             print(bcc.BPF.sym({address}, app.pid).decode(), flush=True)
             os._exit(0)
         os.wait()
-        app.communicate(b".")""")
+        app.communicate(b".")""", env=bcc_environment(tmp_path))
     assert result.stdout.strip().endswith("|[records lost]")
