@@ -140,6 +140,11 @@ static int add_old_symbols(const struct symbol_index *old, struct symbol_list *l
                                 .name = known.name ? names_start + (known.name - old->names) : 0,
                                 .demerits = SYMBOL_UNTYPED,
                                 .is_code = true};
+        if (known.size == 1) { /* so it had no size, and the debug file can tell how far it goes */
+            symbol.size = 0;
+            symbol.room = 1;
+            symbol.demerits |= SYMBOL_LOCAL | SYMBOL_OLD_VERSION;
+        }
         if (known.name ? !array_push(&list->symbols, symbol)
                        : !bounds_add(bounds, known.start, known.size))
             return -ENOMEM;

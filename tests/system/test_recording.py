@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from elf_support import split_debug
 from support import (COUNT_STACKS, READY_PROBE, SPOT_PROBE, SYMCACHE, Paused, Tracer, build, calls,
                      program, require, run, trace, wait_until)
 
@@ -189,6 +190,21 @@ def test_a_light_recording_takes_debug_files_that_come_later(tmp_path, bpftrace)
                               "SYMCACHE_DIR": str(tmp_path / "empty")}
     assert functions(annotate(recording, tracer.out, env=by_server).stdout) == [
         ["a_inner", "a_outer", "main"]]
+
+
+def test_a_later_debug_file_sizes_an_exported_assembly_symbol(tmp_path, start_recorder):
+    app = build(tmp_path / "app", r"""
+        __asm__(".text; .globl unsized; unsized: nop; nop; nop; ret");
+        extern char unsized[];
+        int main(void) { fprintf(stderr, "@[\n    %p\n]: 1\n", unsized + 2); pause_here(); }""",
+                "-rdynamic", "-Wl,--build-id=0x0123456789abcdef")
+    debug = split_debug(app, tmp_path / "debug/.build-id/01/23456789abcdef.debug")
+    recorder = start_recorder(tmp_path / "run.rec", "--pid", os.getpid())
+    paused, stack = paused_with_stack(app)
+    paused.finish()
+    end(recorder)
+    by_path = os.environ | {"SYMCACHE_DEBUG_PATH": str(debug.parents[2])}
+    assert stacks(annotate(tmp_path / "run.rec", stack, env=by_path).stdout) == [["unsized+2"]]
 
 
 def test_keeps_the_names_of_generated_code(tmp_path, start_recorder):
