@@ -125,8 +125,10 @@ static enum tracer_kind in_command(char **command, const char **word, int depth)
     bool starts_static = false, follows_script = false;
     for (char **at = command; *at; at++) {
         char path[PATH_MAX];
-        if (!tracer_find(*at, path))
+        if (!tracer_find(*at, path)) {
+            follows_script |= is_script(*at); /* as in "sh trace.sh" */
             continue;
+        }
         enum tracer_kind kind = classify(path, depth);
         /* Any program may be static, and a script's argument with libbpf may be what it traces. */
         bool may_be_no_tracer =

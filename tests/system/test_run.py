@@ -77,4 +77,5 @@ def test_a_scripts_argument_is_not_taken_for_the_tracer(tmp_path, bpftrace):
     script.write_text(f"#!/bin/sh\nexec {bpftrace} -V\n")
     script.chmod(0o755)
     assert run(SYMCACHE, "run", "--", script, subject).stderr == ""
+    assert run(SYMCACHE, "run", "--", "sh", script.name, subject, cwd=tmp_path).stderr == ""
     assert f"cannot hook {subject}" in run(SYMCACHE, "run", "--", "env", subject).stderr
