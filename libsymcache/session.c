@@ -29,22 +29,12 @@ static void file_released(struct mapped_file *file, void *context)
     indexer_hurry(session->indexer, file);
 }
 
-static void announce_settled(struct mapped_file *file, void *context)
-{
-    struct tracker *tracker = &((struct symcache *)context)->tracker;
-    tracker_announce_files(tracker);
-    if (tracker->observer.file_settled)
-        tracker->observer.file_settled(file, tracker->observer.context);
-}
-
 static void file_settled(struct mapped_file *file, void *context)
 {
     struct symcache *session = context;
     struct unwinding *unwinding = session->unwinding;
     if (unwinding && file->module)
         unwinding_file_ready(unwinding, file);
-    LOCK_SCOPE(&session->lock);
-    announce_settled(file, session);
 }
 
 /* A newer caller's longer struct is fine, so long as it asks for nothing that we lack. */
@@ -89,7 +79,6 @@ static int set_up(struct symcache *session, const struct symcache_options *optio
     session->indexer = indexer_new(session->store, parts, file_settled, session);
     session->scope_cgroup = options->cgroup ? strdup(options->cgroup) : NULL;
     session->tracker.files.opened = file_opened;
-    session->tracker.files.missed = announce_settled;
     session->tracker.file_released = file_released;
     session->tracker.files.context = session->tracker.context = session;
     session->tracker.keeps_atlas = session->is_offline;

@@ -15,7 +15,6 @@ enum {
     WINDOW_SIZE = 64 << 10,
     RECORD_HEAD = 8,
     FDE_HEAD = 64, /* holds all of an FDE but its program */
-    PC_RELATIVE_32 = 0x1b,
 };
 
 struct area {
@@ -31,19 +30,15 @@ struct stream {
     uint8_t memory[WINDOW_START + WINDOW_SIZE];
 };
 
-/* Without section headers it is found as the runtime finds it, and ends at a record of length 0. */
+/* Without section headers it ends at a record of length 0. */
 static struct area find_area(struct elf_file *elf)
 {
     const struct elf_section *section = elf_file_section(elf, ".eh_frame");
     if (section)
         return (struct area){section->address, section->offset, section->size};
-    const struct elf_segment *index = elf_file_segment(elf, PT_GNU_EH_FRAME);
-    uint8_t head[8];
-    if (!index || elf_file_read_address(elf, index->address, head, sizeof(head)) || head[0] != 1 ||
-        head[1] != PC_RELATIVE_32)
+    uint64_t address;
+    if (!elf_file_find_eh_frame(elf, &address))
         return (struct area){0};
-    struct reader distance = reader_of(head + 4, 4);
-    uint64_t address = index->address + 4 + (int64_t)(int32_t)read_u32(&distance);
     const struct elf_segment *segment = elf_file_segment_at(elf, address);
     uint64_t into = segment ? address - segment->address : 0;
     return segment ? (struct area){address, segment->offset + into, segment->file_size - into}

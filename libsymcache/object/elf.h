@@ -109,6 +109,9 @@ struct bytes elf_file_bytes_at(struct elf_file *elf, uint64_t address, uint64_t 
 /* Copies exactly size bytes at an address. -ENOENT if no one segment holds them. */
 int elf_file_read_address(struct elf_file *elf, uint64_t address, void *data, size_t size);
 
+/* The address of .eh_frame without section headers, as the runtime's own unwinder finds it. */
+bool elf_file_find_eh_frame(struct elf_file *elf, uint64_t *address);
+
 /* Copies exactly size bytes at a file offset. -EBADMSG if the file is shorter. */
 int elf_file_read(struct elf_file *elf, uint64_t offset, void *data, size_t size);
 

@@ -1,4 +1,5 @@
 /* Reads and decompresses what the headers of an ELF file point to. */
+#include <dwarf.h>
 #include <errno.h>
 #include <libdeflate.h>
 #include <zstd.h>
@@ -153,4 +154,18 @@ struct bytes elf_file_bytes_at(struct elf_file *elf, uint64_t address, uint64_t 
     if (read_new(elf, segment->offset + skipped, size, &data) || !array_push(&elf->held, data))
         return (struct bytes){0};
     return (struct bytes){TAKE_POINTER(data), size};
+}
+
+bool elf_file_find_eh_frame(struct elf_file *elf, uint64_t *address)
+{
+    const struct elf_segment *segment = elf_file_segment(elf, PT_GNU_EH_FRAME);
+    struct {
+        uint8_t version, encoding, table_encodings[2];
+        int32_t distance;
+    } header;
+    if (!segment || elf_file_read_address(elf, segment->address, &header, sizeof(header)) ||
+        header.version != 1 || header.encoding != (DW_EH_PE_pcrel | DW_EH_PE_sdata4))
+        return false;
+    *address = segment->address + 4 + header.distance;
+    return true;
 }

@@ -112,7 +112,6 @@ static struct mapped_file *kernel_file(struct files *files, struct region region
         files->opened(file, &region, &located, files->context);
     } else if (is_new) {
         file->state = is_vdso ? FILE_GONE : FILE_UNUSABLE;
-        files->missed(file, files->context);
     }
     located_close(&located);
     return file;
@@ -168,9 +167,7 @@ static struct mapped_file *missed_file(struct files *files, const struct region 
         if (!file->identity.inode && file->generation == region->generation)
             return file;
     }
-    if ((file = add_version(files, region)))
-        files->missed(file, files->context);
-    return file;
+    return add_version(files, region);
 }
 
 static struct mapped_file *find_or_open(struct files *files, struct mapped_file *newest,

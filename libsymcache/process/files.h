@@ -53,8 +53,6 @@ struct files {
     /* Takes over the descriptors of a file that is FILE_WAITING. */
     void (*opened)(struct mapped_file *file, const struct region *region, struct located *located,
                    void *context);
-    /* Told of a file that will never have a module. */
-    void (*missed)(struct mapped_file *file, void *context);
     void *context;
 };
 

@@ -11,8 +11,6 @@ struct observer {
     void (*event)(const struct event *event, void *context);
     /* In the order of their numbers, each before the first event that maps it. */
     void (*file_added)(const struct mapped_file *file, void *context);
-    /* Its state is now FILE_READY, FILE_GONE or FILE_UNUSABLE. FILE_GONE may yet change. */
-    void (*file_settled)(const struct mapped_file *file, void *context);
     /* Of the program that pid runs at this point among the events. */
     void (*jit_symbol)(int pid, const struct jit_symbol *symbol, void *context);
     void *context;

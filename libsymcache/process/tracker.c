@@ -33,7 +33,7 @@ void tracker_announce_jit(struct tracker *tracker)
     }
 }
 
-void tracker_announce_files(struct tracker *tracker)
+static void announce_files(struct tracker *tracker)
 {
     const struct observer *observer = &tracker->observer;
     while (observer->file_added && tracker->files_announced < tracker->files.by_number.count)
@@ -84,10 +84,13 @@ void tracker_free(struct tracker *tracker)
 static void apply_fork(struct tracker *tracker, const struct event *event)
 {
     struct space *parent = history_current(&tracker->history, event->other);
-    uint32_t inherited = parent ? parent->jit_inherited : 0;
-    if (parent && parent->count) { /* else the child refers to its grandparent */
+    uint32_t inherited = 0;
+    if (parent) {
         announce_jit_of(tracker, parent);
         inherited = parent->jit ? (uint32_t)jit_count(parent->jit) : 0;
+        parent->has_own_code |= inherited > 0;
+        if (!space_adds_code(parent)) /* the child refers to its grandparent */
+            inherited = parent->jit_inherited;
     }
     history_apply(&tracker->history, event);
     struct space *child = history_current(&tracker->history, event->pid);
@@ -105,7 +108,7 @@ void tracker_apply(struct tracker *tracker, const struct event *event)
     if (tracker->keeps_atlas && event->kind == EVENT_MAP)
         atlas_add(&tracker->atlas, event->pid, &event->mapping);
     if (tracker->observer.event) {
-        tracker_announce_files(tracker);
+        announce_files(tracker);
         tracker->observer.event(event, tracker->observer.context);
     }
 }

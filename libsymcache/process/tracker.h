@@ -51,8 +51,5 @@ void tracker_apply_task(struct tracker *tracker, enum event_kind kind, int pid, 
 /* Whether the side band reports the changes of the process or thread. */
 bool tracker_records(const struct tracker *tracker, int id);
 
-/* Tells the observer of the files that it has not heard of. */
-void tracker_announce_files(struct tracker *tracker);
-
 /* Tells the observer of the generated code that it has not heard of. */
 void tracker_announce_jit(struct tracker *tracker);

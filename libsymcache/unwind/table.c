@@ -1,7 +1,5 @@
 #include "unwind/table.h"
 
-#include <dwarf.h>
-
 #include "object/elf.h"
 #include "unwind/encode.h"
 #include "unwind/sources.h"
@@ -84,23 +82,14 @@ static void gather_debug_frame(struct rows *rows, struct elf_file *elf)
     rows_from_cfi(rows, &section);
 }
 
-/* Without section headers, the header that the runtime's own unwinder reads leads to it. */
 static struct frame_section find_eh_frame(struct elf_file *elf)
 {
     struct frame_section found = {.address_size = 8};
     struct elf_section *section = elf_file_section(elf, ".eh_frame");
-    const struct elf_segment *segment = elf_file_segment(elf, PT_GNU_EH_FRAME);
-    struct {
-        uint8_t version, encoding, table_encodings[2];
-        int32_t distance;
-    } header;
     if (section) {
         found.address = section->address;
         elf_file_section_data(elf, section, &found.bytes);
-    } else if (segment &&
-               elf_file_read_address(elf, segment->address, &header, sizeof(header)) == 0 &&
-               header.version == 1 && header.encoding == (DW_EH_PE_pcrel | DW_EH_PE_sdata4)) {
-        found.address = segment->address + 4 + header.distance;
+    } else if (elf_file_find_eh_frame(elf, &found.address)) {
         found.bytes = elf_file_bytes_at(elf, found.address, MAX_UNSIZED_EH_FRAME);
     }
     return found;
