@@ -58,7 +58,7 @@ def leaking_program(folder):
     return build(folder / "leak", """
         KEEP void *leak_inner(void) { return malloc(4321); }
         KEEP void *leak_outer(void) { return leak_inner(); }
-        int main(void) { pause_here(); return !leak_outer(); }
+        int main(void) { pause_here(); leak_outer(); nap(); /* memleak skips young leaks */ }
     """, f"-Wl,-rpath,{folder}"), libc
 
 
